@@ -1,0 +1,1 @@
+//! Dense tensors and their CPU kernels.
