@@ -1,0 +1,120 @@
+//! Element types.
+
+use std::fmt;
+
+use half::f16;
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum DType {
+    /// One byte, 0 or 1.
+    Bool,
+    I8,
+    U8,
+    I32,
+    I64,
+    F16,
+    F32,
+    F64,
+}
+
+impl DType {
+    /// Bytes in one element.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Bool | Self::I8 | Self::U8 => 1,
+            Self::F16 => 2,
+            Self::I32 | Self::F32 => 4,
+            Self::I64 | Self::F64 => 8,
+        }
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::F32 | Self::F64)
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::I8 | Self::U8 | Self::I32 | Self::I64)
+    }
+
+    /// The name that NumPy and Paddle use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bool => "bool",
+            Self::I8 => "int8",
+            Self::U8 => "uint8",
+            Self::I32 => "int32",
+            Self::I64 => "int64",
+            Self::F16 => "float16",
+            Self::F32 => "float32",
+            Self::F64 => "float64",
+        }
+    }
+
+    /// The lowest and highest finite values.
+    pub fn range(self) -> (f64, f64) {
+        match self {
+            Self::Bool => (0.0, 1.0),
+            Self::I8 => (-128.0, 127.0),
+            Self::U8 => (0.0, 255.0),
+            Self::I32 => (i32::MIN.into(), i32::MAX.into()),
+            Self::I64 => (i64::MIN as f64, i64::MAX as f64),
+            Self::F16 => (f16::MIN.into(), f16::MAX.into()),
+            Self::F32 => (f32::MIN.into(), f32::MAX.into()),
+            Self::F64 => (f64::MIN, f64::MAX),
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A Rust number that a tensor can hold. Conversions between them are those of `as`.
+pub trait Element: bytemuck::Pod + Default + PartialOrd + Send + Sync + fmt::Debug {
+    const DTYPE: DType;
+    fn from_f64(value: f64) -> Self;
+    fn from_i64(value: i64) -> Self;
+    fn to_f64(self) -> f64;
+    fn to_i64(self) -> i64;
+}
+
+macro_rules! elements {
+    ($($rust:ty => $dtype:ident),*) => {$(
+        impl Element for $rust {
+            const DTYPE: DType = DType::$dtype;
+            #[inline]
+            fn from_f64(value: f64) -> Self { value as Self }
+            #[inline]
+            fn from_i64(value: i64) -> Self { value as Self }
+            #[inline]
+            fn to_f64(self) -> f64 { self as f64 }
+            #[inline]
+            fn to_i64(self) -> i64 { self as i64 }
+        }
+    )*};
+}
+
+elements!(i8 => I8, u8 => U8, i32 => I32, i64 => I64, f32 => F32, f64 => F64);
+
+impl Element for f16 {
+    const DTYPE: DType = DType::F16;
+
+    fn from_f64(value: f64) -> Self {
+        f16::from_f64(value)
+    }
+
+    fn from_i64(value: i64) -> Self {
+        f16::from_f64(value as f64)
+    }
+
+    fn to_f64(self) -> f64 {
+        self.into()
+    }
+
+    fn to_i64(self) -> i64 {
+        f32::from(self) as i64
+    }
+}
