@@ -58,9 +58,13 @@ pub fn window_counts(x: &Facts, window: &Window, ceil: bool) -> Result<Vec<Dim>>
     check_window(x, window)?;
     let count = |(axis, extent): (usize, &Dim)| {
         let stride = window.strides[axis] as i64;
-        let Padding::Explicit(pads) = &window.padding else { return Ok(extent.ceil_div(stride)) };
-        let room = extent + pads[axis].0 + pads[axis].1 - window.span(axis);
-        let count = if ceil { room.ceil_div(stride) } else { room.floor_div(stride) } + 1;
+        let count = match &window.padding {
+            Padding::Same => extent.ceil_div(stride),
+            Padding::Explicit(pads) => {
+                let room = extent + pads[axis].0 + pads[axis].1 - window.span(axis);
+                (if ceil { room.ceil_div(stride) } else { room.floor_div(stride) }) + 1
+            }
+        };
         let is_too_small = count.known().is_some_and(|count| count < 1);
         ensure!(!is_too_small, Model, "{} is too small for a window of {:?}", x.ty, window.kernel);
         Ok(count)
