@@ -107,9 +107,10 @@ impl Builder {
             let room = (extents[axis] + pads[axis].0 + pads[axis].1).checked_sub(window.span(axis));
             room.is_some_and(|room| room % window.strides[axis] == 0)
         });
+        let can_round_up = !ends_evenly && window.padding != Padding::Same;
         window.padding = Padding::Explicit(pads);
         if let Op::Pool { ceil, .. } = &mut decided {
-            *ceil &= !ends_evenly;
+            *ceil &= can_round_up;
         }
         (decided != *op).then(|| (decided, inputs.to_vec()))
     }

@@ -13,7 +13,11 @@ fn a_growing_loop_does_not_bake_in_its_first_shape() {
     let always = b.scalar(DType::Bool, 1);
     let results = b.repeat(Some(trips), always, &[x], |b, _, carried| {
         let length = b.extent(carried[0], 0)?;
-        Ok(LoopStep { condition: always, carried: vec![b.concat(&[carried[0], x], 0)?], scanned: vec![length] })
+        Ok(LoopStep {
+            condition: always,
+            carried: vec![b.concat(&[carried[0], x], 0)?],
+            scanned: vec![length],
+        })
     });
     let graph = finish(b, &results.unwrap());
     assert_eq!(graph.ty(graph.outputs()[0].value).to_string(), "float32[?, 2]");
@@ -27,7 +31,8 @@ fn a_growing_loop_does_not_bake_in_its_first_shape() {
 #[test]
 fn a_node_inside_a_branch_is_not_shared_with_later_ones() {
     let mut b = Builder::new();
-    let (flag, x) = (b.input("flag", DType::Bool, &[Some(1)]).unwrap(), b.input("x", DType::F32, &[None]).unwrap());
+    let (flag, x) =
+        (b.input("flag", DType::Bool, &[Some(1)]).unwrap(), b.input("x", DType::F32, &[None]).unwrap());
     let chosen = b.branch(flag, |b, taken| Ok(vec![if taken { b.neg(x)? } else { x }])).unwrap()[0];
     let negated = b.neg(x).unwrap();
     let outputs = run(&finish(b, &[chosen, negated]), &[Tensor::from_bools(&[1], [false]), counting(&[2])]);

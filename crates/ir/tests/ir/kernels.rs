@@ -25,7 +25,13 @@ fn indices(shape: &[usize]) -> impl Iterator<Item = [usize; 4]> {
     (0..shape.iter().product()).map(move |i: usize| [i / (b * c * d), i / (c * d) % b, i / d % c, i % d])
 }
 
-fn convolve_by_definition(x: &Tensor, weight: &Tensor, window: &Window, groups: usize, shape: &[usize]) -> Vec<f32> {
+fn convolve_by_definition(
+    x: &Tensor,
+    weight: &Tensor,
+    window: &Window,
+    groups: usize,
+    shape: &[usize],
+) -> Vec<f32> {
     let (pixels, weights, extents) = (x.to_f32s(), weight.to_f32s(), x.shape());
     let sum = |[image, filter, row, column]: [usize; 4]| {
         let terms = indices(weight.shape()).zip(&weights).filter(|(index, _)| index[0] == filter);
@@ -35,7 +41,11 @@ fn convolve_by_definition(x: &Tensor, weight: &Tensor, window: &Window, groups: 
                 padded.checked_sub(window.pads(axis, 0).0).filter(|&at| at < extents[2 + axis])
             };
             let channel = image * extents[1] + filter / (shape[1] / groups) * (extents[1] / groups) + channel;
-            Some(weight * pixels[(channel * extents[2] + source(0, row, dy)?) * extents[3] + source(1, column, dx)?])
+            Some(
+                weight
+                    * pixels
+                        [(channel * extents[2] + source(0, row, dy)?) * extents[3] + source(1, column, dx)?],
+            )
         };
         terms.filter_map(term).sum()
     };
@@ -48,11 +58,16 @@ fn convolution_matches_its_definition_and_its_transpose_is_its_adjoint() {
     let mut rng = Rng::with_seed(2);
     for _ in 0..100 {
         let (window, groups) = (random_window(&mut rng), rng.usize(1..3));
-        let (channels, filters, extents) = (rng.usize(1..3), rng.usize(1..3), [rng.usize(5..8), rng.usize(5..8)]);
+        let (channels, filters, extents) =
+            (rng.usize(1..3), rng.usize(1..3), [rng.usize(5..8), rng.usize(5..8)]);
         let x = random(&mut rng, &[2, groups * channels, extents[0], extents[1]]);
         let weight = random(&mut rng, &[groups * filters, channels, window.kernel[0], window.kernel[1]]);
         let y = one(Op::Conv { window: window.clone(), groups }, &[&x, &weight]);
-        assert_eq!(y.to_f32s(), convolve_by_definition(&x, &weight, &window, groups, y.shape()), "{window:?}");
+        assert_eq!(
+            y.to_f32s(),
+            convolve_by_definition(&x, &weight, &window, groups, y.shape()),
+            "{window:?}"
+        );
 
         let unused = |axis: usize| {
             let (before, after) = window.pads(axis, 0);
@@ -98,7 +113,10 @@ fn top_k_keeps_ties_in_order() {
 fn a_suppressed_box_suppresses_nothing() {
     let boxes = Tensor::new(&[1, 3, 4], vec![0.0f32, 0.0, 4.0, 1.0, 1.0, 0.0, 5.0, 1.0, 2.0, 0.0, 6.0, 1.0]);
     let settings = Nms { threshold: 0.5, eta: 1.0, pixel_offset: false, limit: None };
-    assert_eq!(one(Op::Nms(settings), &[&boxes, &Tensor::from_bools(&[1, 3], [true; 3])]).to_i64s(), [1, 0, 1]);
+    assert_eq!(
+        one(Op::Nms(settings), &[&boxes, &Tensor::from_bools(&[1, 3], [true; 3])]).to_i64s(),
+        [1, 0, 1]
+    );
 }
 
 #[test]

@@ -31,8 +31,10 @@ fn random_step(rng: &mut Rng) -> (Op, Vec<Tensor>) {
         }
         5 => (Op::Reduce { kind: Reduction::Sum, axes: vec![axis], keep_axes: true }, vec![]),
         _ => {
-            let padding = if rng.bool() { Padding::Same } else { Padding::Explicit(vec![(rng.usize(..2), 1)]) };
-            let window = Window { strides: vec![rng.usize(1..4)], padding, ..Window::plain(&[rng.usize(2..4)]) };
+            let padding =
+                if rng.bool() { Padding::Same } else { Padding::Explicit(vec![(rng.usize(..2), 1)]) };
+            let window =
+                Window { strides: vec![rng.usize(1..4)], padding, ..Window::plain(&[rng.usize(2..4)]) };
             (Op::Pool { kind: PoolKind::Max, window, ceil: rng.bool() }, vec![])
         }
     }
@@ -43,7 +45,8 @@ fn simplifying_on_symbols_changes_no_result() {
     for seed in 0..1500 {
         let mut rng = Rng::with_seed(seed);
         let input = counting(&[rng.usize(1..5), rng.usize(1..5), rng.usize(1..9)]);
-        let declared: Vec<_> = input.shape().iter().map(|&extent| (rng.u8(..3) == 0).then_some(extent)).collect();
+        let declared: Vec<_> =
+            input.shape().iter().map(|&extent| (rng.u8(..3) == 0).then_some(extent)).collect();
         let mut b = Builder::new();
         let (mut value, mut expected) = (b.input("x", DType::F32, &declared).unwrap(), input.clone());
         for _ in 0..5 {
@@ -54,7 +57,8 @@ fn simplifying_on_symbols_changes_no_result() {
             if expected.is_empty() && op.is_view() {
                 continue;
             }
-            let inputs: Vec<_> = [value].into_iter().chain(others.into_iter().map(|other| b.tensor(other))).collect();
+            let inputs: Vec<_> =
+                [value].into_iter().chain(others.into_iter().map(|other| b.tensor(other))).collect();
             (value, expected) = (b.op(op, &inputs).unwrap(), results.remove(0));
         }
         let shape = b.shape_of(value).unwrap();
@@ -62,7 +66,10 @@ fn simplifying_on_symbols_changes_no_result() {
         for graph in [specialize(&graph, &[input.shape().to_vec()]).unwrap(), graph] {
             let outputs = run(&graph, std::slice::from_ref(&input));
             assert_eq!(outputs[0], expected, "seed {seed}\n{graph}");
-            assert_eq!(*outputs[1].values::<i64>(), Vec::from_iter(expected.shape().iter().map(|&n| n as i64)));
+            assert_eq!(
+                *outputs[1].values::<i64>(),
+                Vec::from_iter(expected.shape().iter().map(|&n| n as i64))
+            );
         }
     }
 }
