@@ -1,0 +1,93 @@
+//! Converts a float32 graph to FP16, apart from what would overflow or lose accuracy.
+
+mod plan;
+mod ranges;
+#[cfg(test)]
+mod tests;
+
+use umiak_ir::{Activation, DType, Graph, Node, Op, Rebuild, Result, Rewrite, Tensor, Value};
+
+use plan::Plan;
+use ranges::Peaks;
+
+/// Far enough below any score to mask it, and far enough from overflow for a score to be added.
+const MASK_LIMIT: f32 = 30_000.0;
+
+#[derive(Clone, Debug, Default)]
+pub struct HalfOptions {
+    /// Operators stay in float32 if their Paddle type or output name contains one of these. A `*`
+    /// stands for any text.
+    pub keep_fp32: Vec<String>,
+    /// Inputs for whole runs, each in the graph's order. Operators whose values leave FP16's range
+    /// on any of them stay in float32.
+    pub samples: Vec<Vec<Tensor>>,
+}
+
+/// The graph in mixed precision. Its inputs and outputs keep their types.
+pub fn to_half(graph: &Graph, options: &HalfOptions) -> Result<Graph> {
+    let peaks = Peaks::measure(graph, &options.samples)?;
+    let mut converter = Converter { plan: Plan::new(graph, &options.keep_fp32, &peaks) };
+    let mut copy = Rebuild::new(graph);
+    let inputs = copy.copy_inputs()?;
+    let results = converter.block(&mut copy, graph.main(), &inputs)?;
+    graph.outputs().iter().zip(results).for_each(|(port, value)| copy.output(&port.name, value));
+    Ok(copy.finish())
+}
+
+struct Converter {
+    plan: Plan,
+}
+
+impl Converter {
+    /// The results keep their types, so float32 is what branches give and what loops carry.
+    fn block(&mut self, r: &mut Rebuild, block: &umiak_ir::Block, arguments: &[Value]) -> Result<Vec<Value>> {
+        r.copy_block(block, arguments, self)?;
+        block.results.iter().map(|&result| converted(r, result, r.source.dtype(result))).collect()
+    }
+
+    fn operand(&self, r: &mut Rebuild, node: &Node, position: usize) -> Result<Value> {
+        let old = node.inputs[position];
+        let dtype = r.source.dtype(old);
+        if matches!(node.op, Op::Shape | Op::Cast(_)) {
+            return r.mapped(old);
+        }
+        if dtype != DType::F32 || !self.plan.is_half(node) || plan::takes_coordinates(&node.op, position) {
+            return converted(r, old, dtype);
+        }
+        if plan::takes_mask(&node.op, position) && self.plan.is_unbounded(old) {
+            let mask = r.mapped(old)?;
+            let mask = r.activation(Activation::Clip { min: -MASK_LIMIT, max: MASK_LIMIT }, mask)?;
+            return r.cast(mask, DType::F16);
+        }
+        converted(r, old, DType::F16)
+    }
+}
+
+impl Rewrite for Converter {
+    fn rewrite(&mut self, r: &mut Rebuild, node: &Node) -> Result<Option<Vec<Value>>> {
+        let inputs: Vec<_> =
+            (0..node.inputs.len()).map(|position| self.operand(r, node, position)).collect::<Result<_>>()?;
+        let results = match &node.op {
+            Op::If => r.branch(inputs[0], |r, taken| self.block(r, &node.blocks[usize::from(!taken)], &[])),
+            Op::Loop => r.repeat(Some(inputs[0]), inputs[1], &inputs[2..], |r, iteration, carried| {
+                let mut results = self.block(r, &node.blocks[0], &[&[iteration], carried].concat())?;
+                let scanned = results.split_off(1 + carried.len());
+                Ok(umiak_ir::LoopStep { condition: results.remove(0), carried: results, scanned })
+            }),
+            Op::Cast(DType::F32) if self.plan.is_half(node) => r.apply(Op::Cast(DType::F16), &inputs),
+            Op::OneHot(DType::F32) if self.plan.is_half(node) => r.apply(Op::OneHot(DType::F16), &inputs),
+            op => r.apply(op.clone(), &inputs),
+        };
+        results.map(Some)
+    }
+}
+
+/// What the source value `old` has become, as `dtype`. A converted weight keeps its name.
+fn converted(r: &mut Rebuild, old: Value, dtype: DType) -> Result<Value> {
+    let new = r.mapped(old)?;
+    let new = r.cast(new, dtype)?;
+    if let Some(name) = r.source.name(old).filter(|_| r.source.constant(old).is_some()) {
+        r.set_name(new, name);
+    }
+    Ok(new)
+}

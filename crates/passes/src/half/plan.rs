@@ -1,0 +1,294 @@
+//! Decides which nodes compute in FP16.
+//!
+//! Layers (convolutions, products, attention, RNNs) are what FP16 speeds up, so they use it unless
+//! there is a reason not to. Every other node follows its operands, which keeps casts rare.
+
+use umiak_ir::{Activation, Binary, DType, Dim, Graph, Node, Op, Reduction, Unary, Value};
+
+use super::ranges::{LARGEST, Peaks, SMALLEST, peak};
+
+/// Sums of more terms than this stay in float32.
+const SHORT_SUM: usize = 64;
+
+/// How a float32 value of the source is held.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Storage {
+    Half,
+    /// In float32, but a reader may round it.
+    Single,
+    /// In float32, and perhaps outside FP16's range.
+    Unbounded,
+}
+
+pub struct Plan {
+    half_nodes: Vec<bool>,
+    storage: Vec<Storage>,
+}
+
+impl Plan {
+    pub fn new(graph: &Graph, keep_fp32: &[String], peaks: &Peaks) -> Self {
+        let nodes = graph.all_nodes();
+        for pattern in keep_fp32.iter().filter(|pattern| !nodes.iter().any(|node| is_named(graph, node, pattern))) {
+            log::warn!("the keep-fp32 pattern {pattern:?} matches no operator");
+        }
+        let mut planner = Planner {
+            graph,
+            keep_fp32,
+            peaks,
+            reaches_layer: values_that_reach_a_layer(graph, &nodes),
+            is_coordinate: coordinate_values(graph, &nodes),
+            plan: Self {
+                half_nodes: vec![false; graph.node_count()],
+                storage: vec![Storage::Single; graph.value_count()],
+            },
+        };
+        nodes.iter().for_each(|node| planner.decide(node));
+        planner.plan
+    }
+
+    pub fn is_half(&self, node: &Node) -> bool {
+        self.half_nodes[node.id.index()]
+    }
+
+    pub fn is_unbounded(&self, value: Value) -> bool {
+        self.storage[value.index()] == Storage::Unbounded
+    }
+}
+
+/// Whether an operand holds positions, which stay float32 even beside FP16 data.
+pub fn takes_coordinates(op: &Op, position: usize) -> bool {
+    match op {
+        Op::Resize { .. } | Op::GridSample(_) | Op::RoiAlign(_) => position == 1,
+        Op::Nms(_) => position == 0,
+        _ => false,
+    }
+}
+
+/// Whether an operand is an additive mask, which can be clamped into range.
+pub fn takes_mask(op: &Op, position: usize) -> bool {
+    matches!(op, Op::Attention { .. }) && position == 3
+}
+
+struct Planner<'a> {
+    graph: &'a Graph,
+    keep_fp32: &'a [String],
+    peaks: &'a Peaks,
+    reaches_layer: Vec<bool>,
+    is_coordinate: Vec<bool>,
+    plan: Plan,
+}
+
+impl Planner<'_> {
+    fn decide(&mut self, node: &Node) {
+        let g = self.graph;
+        // A loop may accumulate in what it carries.
+        for param in node.blocks.iter().flat_map(|block| &block.params) {
+            self.plan.storage[param.index()] = Storage::Unbounded;
+        }
+        let mut has_extreme_constant = false;
+        for (position, &input) in node.inputs.iter().enumerate() {
+            if is_extreme_constant(g, node, position) {
+                self.plan.storage[input.index()] = Storage::Unbounded;
+                has_extreme_constant |= !takes_mask(&node.op, position);
+            }
+        }
+        let data = self.data_operands(node);
+        let computed: Vec<_> = data.iter().copied().filter(|&value| g.constant(value).is_none()).collect();
+        let hazard = self.hazard(node, &data).or(has_extreme_constant.then_some("a constant is out of range"));
+        let has_unbounded_operand = computed.iter().any(|&value| self.plan.is_unbounded(value));
+        if let Some(reason) = hazard {
+            log::info!("{} stays in FP32: {reason}", node.origin);
+        }
+
+        let is_half = hazard.is_none()
+            && !self.needs_single(node)
+            && (is_layer(g, node) || !has_unbounded_operand && self.follows_into_half(node, &data, &computed));
+        self.plan.half_nodes[node.id.index()] = is_half;
+        let may_be_extreme = (hazard.is_some() || has_unbounded_operand || is_integer_cast(g, node))
+            && !restores_range(g, node);
+        for &output in &node.outputs {
+            self.plan.storage[output.index()] = match self.peaks.fits(output).unwrap_or(!may_be_extreme) {
+                _ if is_half => Storage::Half,
+                true => Storage::Single,
+                false => Storage::Unbounded,
+            };
+        }
+    }
+
+    /// The float32 operands that are converted with the node.
+    fn data_operands(&self, node: &Node) -> Vec<Value> {
+        let is_data = |&(position, &value): &(usize, &Value)| {
+            self.graph.dtype(value) == DType::F32
+                && !takes_coordinates(&node.op, position)
+                && !takes_mask(&node.op, position)
+        };
+        node.inputs.iter().enumerate().filter(is_data).map(|(_, &value)| value).collect()
+    }
+
+    /// Why the node's numbers may not fit FP16.
+    fn hazard(&self, node: &Node, data: &[Value]) -> Option<&'static str> {
+        let g = self.graph;
+        if data.is_empty() && node.outputs.iter().all(|&output| g.dtype(output) != DType::F32) {
+            return None;
+        }
+        if self.keep_fp32.iter().any(|pattern| is_named(g, node, pattern)) {
+            return Some("a keep-fp32 pattern matches it");
+        }
+        if data.iter().chain(&node.outputs).any(|&value| self.peaks.fits(value) == Some(false)) {
+            return Some("its values leave FP16's range on the sample inputs");
+        }
+        match &node.op {
+            Op::Unary(Unary::Exp | Unary::Expm1 | Unary::Sinh | Unary::Cosh | Unary::Tan | Unary::Reciprocal)
+            | Op::Binary(Binary::Pow)
+            | Op::Reduce { kind: Reduction::Prod, .. }
+            | Op::Range => Some("it can overflow"),
+            Op::Binary(Binary::Mul) if node.inputs[0] == node.inputs[1] => Some("a square can overflow"),
+            Op::Reduce { kind: Reduction::Sum, axes, .. } if is_long_sum(g, node, axes) => Some("it is a long sum"),
+            Op::CumSum { .. } => Some("it is a running sum"),
+            &Op::Activation(Activation::Clip { min, max }) if is_tiny(min.abs()) || is_tiny(max.abs()) => {
+                Some("a bound is too small")
+            }
+            &Op::Attention { scale } if self.score_bound(node, scale) > Some(LARGEST) => {
+                Some("its scores can overflow on the sample inputs")
+            }
+            _ => None,
+        }
+    }
+
+    fn score_bound(&self, attention: &Node, scale: f32) -> Option<f32> {
+        let (query, key) = (attention.inputs[0], attention.inputs[1]);
+        Some(self.peaks.of(query)? * self.peaks.of(key)? * scale * self.graph.known_extent(query, 3)? as f32)
+    }
+
+    /// Whether the node needs float32's digits, or a fixed type, although its range is harmless.
+    fn needs_single(&self, node: &Node) -> bool {
+        let g = self.graph;
+        let is_dequantized = |&value: &Value| g.producer(value).is_some_and(|n| matches!(n.op, Op::Dequantize { .. }));
+        let is_layer = is_layer(g, node);
+        matches!(node.op, Op::Quantize { .. } | Op::Dequantize { .. } | Op::Random { .. } | Op::Custom(_))
+            || !node.blocks.is_empty()
+            || is_rounding(&node.op)
+            || is_layer && node.inputs.iter().any(is_dequantized)
+            || !is_layer && node.outputs.iter().any(|output| self.is_coordinate[output.index()])
+    }
+
+    fn follows_into_half(&self, node: &Node, data: &[Value], computed: &[Value]) -> bool {
+        let g = self.graph;
+        let is_half = |value: &Value| self.plan.storage[value.index()] == Storage::Half;
+        let reaches_layer = node.outputs.iter().any(|output| self.reaches_layer[output.index()]);
+        if computed.is_empty() {
+            // Embeddings, one-hot codes and masks start in FP16 if layers are what they are for.
+            let is_exact = !matches!(node.op, Op::Cast(_)) || g.dtype(node.inputs[0]) == DType::Bool;
+            return reaches_layer && is_exact;
+        }
+        if reaches_layer || is_bias(g, node) {
+            return computed.iter().any(is_half);
+        }
+        // After the last layer, arithmetic with constants and other inputs is how boxes are decoded.
+        match node.op {
+            Op::Binary(_) | Op::Where => data.iter().all(is_half),
+            _ => computed.iter().all(is_half),
+        }
+    }
+}
+
+/// A product over so few terms is geometry, such as an affine grid, rather than a layer.
+const MAX_GEOMETRIC_DEPTH: usize = 4;
+
+fn is_layer(g: &Graph, node: &Node) -> bool {
+    let is_single = g.dtype(node.output()) == DType::F32;
+    match node.op {
+        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::DeformConv { .. } => is_single,
+        Op::Attention { .. } | Op::Rnn { .. } => is_single,
+        Op::MatMul => {
+            let depth = g.known_extent(node.inputs[0], g.rank(node.inputs[0]) - 1);
+            let has_weight = g.constant(node.inputs[1]).is_some();
+            is_single && (has_weight || depth.is_none_or(|depth| depth > MAX_GEOMETRIC_DEPTH))
+        }
+        _ => false,
+    }
+}
+
+fn is_bias(g: &Graph, node: &Node) -> bool {
+    let is_product = |&value: &Value| g.producer(value).is_some_and(|producer| producer.op == Op::MatMul);
+    node.op == Op::Binary(Binary::Add)
+        && node.inputs.iter().any(is_product)
+        && node.inputs.iter().any(|&value| g.constant(value).is_some())
+}
+
+fn is_rounding(op: &Op) -> bool {
+    matches!(op, Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round) | Op::Binary(Binary::FloorDiv | Binary::Mod))
+}
+
+fn is_integer_cast(g: &Graph, node: &Node) -> bool {
+    matches!(node.op, Op::Cast(_)) && matches!(g.dtype(node.inputs[0]), DType::I32 | DType::I64)
+}
+
+/// Whether the result has an ordinary size, however large the operands are.
+fn restores_range(g: &Graph, node: &Node) -> bool {
+    use Activation::{Clip, HardSigmoid, Sigmoid, Softsign, Tanh};
+    match node.op {
+        Op::Softmax { .. } | Op::LayerNorm { .. } | Op::RmsNorm { .. } | Op::GroupNorm { .. } => true,
+        Op::Unary(Unary::Log | Unary::Log1p | Unary::Sin | Unary::Cos | Unary::Erf | Unary::Sign) => true,
+        Op::Activation(Sigmoid | Tanh | HardSigmoid { .. } | Softsign) => true,
+        Op::Activation(Clip { min, max }) => [min, max].iter().all(|end| end.abs() <= LARGEST && !is_tiny(end.abs())),
+        // Dividing by a statistic is how a value is normalised.
+        Op::Binary(Binary::Div) => g.constant(node.inputs[1]).is_none(),
+        _ => false,
+    }
+}
+
+fn is_long_sum(g: &Graph, node: &Node, axes: &[usize]) -> bool {
+    let extents: Vec<_> = axes.iter().map(|&axis| g.shape(node.inputs[0])[axis].clone()).collect();
+    Dim::product(&extents).extent().is_none_or(|terms| terms > SHORT_SUM)
+}
+
+fn is_tiny(magnitude: f32) -> bool {
+    magnitude > 0.0 && magnitude < SMALLEST
+}
+
+/// A tiny bias may vanish, but a tiny weight, factor or epsilon may not.
+fn is_extreme_constant(g: &Graph, node: &Node, position: usize) -> bool {
+    let Some(constant) = g.constant(node.inputs[position]).filter(|constant| constant.dtype() == DType::F32) else {
+        return false;
+    };
+    let is_addend = match node.op {
+        Op::Binary(Binary::Add | Binary::Sub) => constant.len() > 1,
+        Op::Binary(_) => false,
+        _ => position > 1,
+    };
+    let peak = peak(constant);
+    !matches!(node.op, Op::Quantize { .. } | Op::Dequantize { .. }) && (peak > LARGEST || is_tiny(peak) && !is_addend)
+}
+
+fn values_that_reach_a_layer(g: &Graph, nodes: &[&Node]) -> Vec<bool> {
+    let mut reaches = vec![false; g.value_count()];
+    for node in nodes.iter().rev() {
+        let passes_on = g.dtype(node.output()).is_float() && node.outputs.iter().any(|out| reaches[out.index()]);
+        if is_layer(g, node) || passes_on {
+            let results = node.blocks.iter().flat_map(|block| &block.results);
+            node.inputs.iter().chain(results).for_each(|value| reaches[value.index()] = true);
+        }
+    }
+    reaches
+}
+
+/// Everything between the layers and a box, a sampling grid, a size or a rounding.
+fn coordinate_values(g: &Graph, nodes: &[&Node]) -> Vec<bool> {
+    let mut marked = vec![false; g.value_count()];
+    for node in nodes.iter().rev() {
+        let passes_on = !is_layer(g, node) && node.outputs.iter().any(|output| marked[output.index()]);
+        let is_discrete = is_rounding(&node.op) || matches!(node.op, Op::Cast(dtype) if dtype.is_integer());
+        for (position, &input) in node.inputs.iter().enumerate() {
+            let is_position = passes_on || is_discrete || takes_coordinates(&node.op, position);
+            marked[input.index()] |= is_position && g.dtype(input) == DType::F32;
+        }
+    }
+    marked
+}
+
+fn is_named(g: &Graph, node: &Node, pattern: &str) -> bool {
+    let origin = [node.origin.operator.as_str(), node.origin.output.as_str()];
+    let mut names = origin.into_iter().chain(node.outputs.iter().filter_map(|&output| g.name(output)));
+    names.any(|name| pattern.split('*').try_fold(name, |rest, part| Some(rest.split_once(part)?.1)).is_some())
+}

@@ -1,0 +1,66 @@
+//! The order of the passes.
+
+use std::collections::BTreeMap;
+
+use umiak_ir::{Graph, Result};
+
+use crate::{rewriter, rules};
+
+/// Real models settle in three or four rounds. The bound keeps the time linear for any graph.
+const MAX_ROUNDS: usize = 8;
+
+/// The runtime that a graph is tuned for. Results are the same on all of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Target {
+    /// Only the rules that help everywhere.
+    #[default]
+    Any,
+    /// Also the forms that ONNX Runtime's CPU provider runs fastest.
+    OnnxRuntime,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct OptimizeOptions {
+    pub target: Target,
+}
+
+/// How often each rule fired.
+#[derive(Debug, Default)]
+pub(crate) struct Report(BTreeMap<&'static str, usize>);
+
+impl Report {
+    pub fn record(&mut self, rule: &'static str) {
+        *self.0.entry(rule).or_default() += 1;
+    }
+
+    fn total(&self) -> usize {
+        self.0.values().sum()
+    }
+
+    #[cfg(test)]
+    pub fn count(&self, rule: &str) -> usize {
+        self.0.get(rule).copied().unwrap_or(0)
+    }
+}
+
+/// A graph that gives the same results with less work. The rules that fired are logged.
+pub fn optimize(graph: &Graph, options: &OptimizeOptions) -> Result<Graph> {
+    let (optimized, report) = optimize_with_report(graph, options)?;
+    for (rule, count) in &report.0 {
+        log::info!("rule {rule} fired {count} time{}", if *count == 1 { "" } else { "s" });
+    }
+    Ok(optimized)
+}
+
+pub(crate) fn optimize_with_report(graph: &Graph, _options: &OptimizeOptions) -> Result<(Graph, Report)> {
+    let mut report = Report::default();
+    let mut graph = rewriter::sweep(graph, rules::SHARED, &mut report)?;
+    for _ in 1..MAX_ROUNDS {
+        let before = (report.total(), graph.all_nodes().len());
+        graph = rewriter::sweep(&graph, rules::SHARED, &mut report)?;
+        if before == (report.total(), graph.all_nodes().len()) {
+            break;
+        }
+    }
+    Ok((graph, report))
+}

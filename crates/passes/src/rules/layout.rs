@@ -1,0 +1,167 @@
+//! Transposes, reshapes, casts and broadcasts that cancel or merge.
+
+use umiak_ir::{DType, Dim, Node, Op, Value};
+
+use crate::rewriter::{Matched, OrDecline, Rewriter, matches, require};
+
+/// `f(transpose(x))` becomes `transpose(f(x))` for elementwise `f`, so that the transpose meets its
+/// inverse and `f` meets the layer that can absorb it. Channels-last models lose their transposes so.
+pub fn sink_transpose(r: &mut Rewriter, node: &Node) -> Matched<Value> {
+    let data = if node.op.is_pointwise() { &node.inputs[..] } else { &node.inputs[..1] };
+    let transposed = |value: Value| match r.producer(value)? {
+        Node { op: Op::Transpose { perm }, inputs, .. } => Some((perm.clone(), inputs[0])),
+        _ => None,
+    };
+    let (perm, _) = data.iter().filter(|&&x| !r.is_shared(x)).find_map(|&x| transposed(x)).matched()?;
+    matches(perm.len() == r.rank(node.output()))?;
+    require(!r.feeds_matmul, "a matrix product absorbs the transpose")?;
+    let sources: Vec<_> = data.iter().map(|&x| transposed(x).filter(|(own, _)| *own == perm)).collect();
+    matches(data.iter().zip(&sources).all(|(&x, source)| source.is_some() || r.constant(x).is_some()))?;
+
+    let mut inverse = vec![0; perm.len()];
+    perm.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
+    let mut operands = node.inputs.clone();
+    for (operand, source) in operands.iter_mut().zip(sources) {
+        *operand = match source {
+            Some((_, source)) => source,
+            None if r.ty(*operand).count().is(1) => *operand,
+            None => {
+                let padded = r.with_rank(*operand, perm.len())?;
+                r.transpose(padded, &inverse)?
+            }
+        };
+    }
+    let op = match node.op {
+        Op::ChannelAffine { axis } => Op::ChannelAffine { axis: perm[axis] },
+        _ => node.op.clone(),
+    };
+    let result = r.op(op, &operands)?;
+    Ok(r.transpose(result, &perm)?)
+}
+
+/// A reshape, squeeze or unsqueeze of another becomes one reshape to a constant shape.
+pub fn merge_views(r: &mut Rewriter, node: &Node) -> Matched<Value> {
+    let inner = r.sole_producer(node.inputs[0])?;
+    matches(inner.op.is_view())?;
+    let (x, shape) = (inner.inputs[0], r.shape(node.output()));
+    let target = constant_target(r.shape(x), shape).or_decline("the shape has several unknown extents")?;
+    let target = r.ints(&target);
+    Ok(r.op(Op::Reshape { zero_copies: true }, &[x, target])?)
+}
+
+/// Spells `shape` with known extents, zeros that copy from `source`, and at most one -1. The two are
+/// never mixed, as a copied extent of 0 would leave the -1 undecided.
+fn constant_target(source: &[Dim], shape: &[Dim]) -> Option<Vec<i64>> {
+    let unknown: Vec<_> = (0..shape.len()).filter(|&axis| shape[axis].known().is_none()).collect();
+    let filler = match unknown[..] {
+        _ if unknown.iter().all(|&axis| source.get(axis) == Some(&shape[axis])) => 0,
+        [_] => -1,
+        _ => return None,
+    };
+    shape.iter().map(|dim| (!dim.is(0)).then(|| dim.known().unwrap_or(filler))).collect()
+}
+
+/// `cast(cast(x, wide), to)` becomes `cast(x, to)` where `wide` holds every value of `x`.
+pub fn merge_casts(r: &mut Rewriter, node: &Node) -> Matched<Value> {
+    let inner = r.producer(node.inputs[0]).filter(|inner| matches!(inner.op, Op::Cast(_))).matched()?;
+    let (x, to) = (inner.inputs[0], r.dtype(node.output()));
+    matches(holds_all(r.dtype(inner.output()), r.dtype(x)))?;
+    Ok(r.cast(x, to)?)
+}
+
+fn holds_all(wide: DType, narrow: DType) -> bool {
+    match narrow {
+        DType::Bool => true,
+        _ if narrow.is_float() => wide.is_float() && wide.size() > narrow.size(),
+        _ => wide.size() > narrow.size(),
+    }
+}
+
+/// `f(expand(x), y)` becomes `f(x, y)` where `y` has the extents that `x` is expanded to.
+pub fn drop_expand_before_broadcast(r: &mut Rewriter, node: &Node) -> Matched<Value> {
+    for (position, &operand) in node.inputs.iter().enumerate() {
+        let Some(expand) = r.producer(operand).filter(|producer| producer.op == Op::Expand) else { continue };
+        let mut operands = node.inputs.clone();
+        operands[position] = expand.inputs[0];
+        let result = r.op(node.op.clone(), &operands)?;
+        if r.ty(result) == r.ty(node.output()) {
+            return Ok(result);
+        }
+    }
+    None.matched()
+}
+
+#[cfg(test)]
+mod tests {
+    use umiak_ir::{Builder, Result};
+
+    use super::*;
+    use crate::testing::*;
+
+    fn channels_last_conv(b: &mut Builder, x: Value) -> Result<Value> {
+        let x = b.transpose(x, &[0, 3, 1, 2])?;
+        let y = conv(b, x, 4, 3, 1)?;
+        let y = b.transpose(y, &[0, 2, 3, 1])?;
+        let operands = [y, weights(b, &[4]), weights(b, &[4])];
+        let y = b.op(Op::ChannelAffine { axis: 3 }, &operands)?;
+        b.add(y, operands[1])
+    }
+
+    #[test]
+    fn a_channels_last_residual_net_keeps_only_its_outer_transposes() {
+        let graph = graph_of(&[ANY, 5, 6, 3], |b, x| {
+            let y = channels_last_conv(b, x)?;
+            let y = b.relu(y)?;
+            let z = channels_last_conv(b, y)?;
+            let z = b.tanh(z)?;
+            b.add(y, z)
+        });
+        assert_rewrites(&graph, "sink_transpose", &["Transpose", "Conv", "Relu", "Conv", "Tanh", "Add", "Transpose"]);
+    }
+
+    #[test]
+    fn different_permutations_do_not_sink() {
+        let graph = graph_of(&[3, 3, 3], |b, x| {
+            let (y, z) = (b.transpose(x, &[1, 0, 2])?, b.transpose(x, &[0, 2, 1])?);
+            b.add(y, z)
+        });
+        assert_declines(&graph, "sink_transpose");
+    }
+
+    #[test]
+    fn views_merge() {
+        let graph = graph_of(&[ANY, 4, 1, ANY], |b, x| {
+            let y = b.squeeze(x, &[2])?;
+            let y = b.unsqueeze(y, &[1])?;
+            b.unsqueeze(y, &[4])
+        });
+        assert_rewrites(&graph, "merge_views", &["Reshape"]);
+    }
+
+    #[test]
+    fn casts_merge_unless_the_first_loses_something() {
+        let through = |middle: DType| {
+            graph_of(&[ANY], |b, x| {
+                let y = b.cast(x, middle)?;
+                let y = b.cast(y, DType::F32)?;
+                b.exp(y)
+            })
+        };
+        assert_rewrites(&through(DType::F64), "merge_casts", &["Exp"]);
+        assert_declines(&through(DType::F16), "merge_casts");
+        assert_declines(&through(DType::I64), "merge_casts");
+    }
+
+    #[test]
+    fn an_expand_goes_only_if_the_other_operand_has_its_extents() {
+        let expanded_to = |rows: i64| {
+            graph_of(&[1, ANY, 3], |b, x| {
+                let (row, length) = (weights(b, &[3]), b.extent(x, 1)?);
+                let rows = b.expand(row, &umiak_ir::operands![rows, length, 3])?;
+                b.max(rows, x)
+            })
+        };
+        assert_rewrites(&expanded_to(1), "drop_expand_before_broadcast", &["Max"]);
+        assert_declines(&expanded_to(2), "drop_expand_before_broadcast");
+    }
+}

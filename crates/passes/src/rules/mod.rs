@@ -1,0 +1,79 @@
+//! The rewrite rules, in modules by family. A rule is one function and one row of a table here.
+
+mod activation;
+mod affine;
+mod attention;
+mod conv;
+mod layout;
+mod matmul;
+mod norm;
+mod patterns;
+
+use umiak_ir::Binary::{Add, Div, Max, Min, Mul, PRelu, Sub};
+use umiak_ir::Op;
+
+use crate::rewriter::Rule;
+
+/// `rule!(module::function, operators)` names a rule after its function.
+macro_rules! rule {
+    ($module:ident::$function:ident, $root:pat) => {
+        Rule { name: stringify!($function), root: |op| matches!(op, $root), apply: $module::$function }
+    };
+}
+
+/// The operators that can be a step of an [`Affine`](patterns::Affine).
+macro_rules! affine {
+    () => {
+        Op::Binary(Add | Sub | Mul | Div) | Op::ChannelAffine { .. }
+    };
+}
+
+macro_rules! view {
+    () => {
+        Op::Reshape { .. } | Op::Squeeze { .. } | Op::Unsqueeze { .. }
+    };
+}
+
+/// The rules for every back end. The first that matches a node wins.
+pub const SHARED: &[Rule] = &[
+    rule!(conv::fold_affine_into_conv, affine!()),
+    rule!(conv::fold_affine_into_next_conv, Op::Conv { .. }),
+    rule!(conv::fold_pad_into_conv, Op::Conv { .. }),
+    rule!(conv::merge_parallel_convs, Op::Binary(Add)),
+    rule!(conv::merge_consecutive_convs, Op::Conv { .. }),
+    rule!(matmul::fold_affine_into_matmul, affine!()),
+    rule!(matmul::fold_affine_into_next_matmul, Op::MatMul),
+    rule!(matmul::merge_consecutive_matmuls, Op::MatMul),
+    rule!(norm::fold_affine_into_norm, affine!()),
+    rule!(norm::recognize_norm, Op::Binary(Mul | Div)),
+    rule!(activation::recognize_gated_activation, Op::Binary(Mul)),
+    rule!(activation::recognize_hard_sigmoid, affine!()),
+    rule!(activation::recognize_clip, Op::Binary(Min | Max)),
+    rule!(activation::recognize_leaky_relu, Op::Binary(PRelu)),
+    rule!(attention::recognize_attention, Op::MatMul),
+    rule!(affine::merge_affines, affine!()),
+    rule!(affine::factor_residual_gate, Op::Binary(Add)),
+    rule!(layout::sink_transpose, affine!() | Op::Unary(_) | Op::Activation(_) | Op::Binary(_) | Op::Cast(_)),
+    rule!(layout::merge_views, view!()),
+    rule!(layout::merge_casts, Op::Cast(_)),
+    rule!(layout::drop_expand_before_broadcast, Op::Binary(_) | Op::Where),
+];
+
+/// Whether each element of the results is a copy of an operand's element.
+pub fn moves_elements(op: &Op) -> bool {
+    matches!(
+        op,
+        view!()
+            | Op::Transpose { .. }
+            | Op::Expand
+            | Op::Tile
+            | Op::Concat { .. }
+            | Op::Split { .. }
+            | Op::Slice { .. }
+            | Op::Pad(_)
+            | Op::Trim
+            | Op::Gather { .. }
+            | Op::GatherElements { .. }
+            | Op::GatherNd
+    )
+}
