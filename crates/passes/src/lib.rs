@@ -1,7 +1,9 @@
 //! Graph-to-graph passes that all back ends share.
 //!
-//! [`optimize`] applies the rewrite rules, and [`to_half`] converts a graph to FP16.
+//! [`optimize`] applies the rewrite rules, [`to_half`] converts a graph to FP16, and [`decompose`]
+//! lowers the operators that a back end lacks.
 
+mod decompose;
 mod half;
 mod optimize;
 mod rewriter;
@@ -9,5 +11,6 @@ mod rules;
 #[cfg(test)]
 mod testing;
 
+pub use decompose::decompose;
 pub use half::{HalfOptions, to_half};
 pub use optimize::{OptimizeOptions, Target, optimize};

@@ -5,9 +5,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use umiak_ir::{
-    Binary, Builder, Error, Graph, Node, Op, Rebuild, Result, Rewrite, Unary, Uses, Value,
-};
+use umiak_ir::{Binary, Builder, Error, Graph, Node, Op, Rebuild, Result, Rewrite, Unary, Uses, Value};
 
 use crate::optimize::Report;
 
@@ -170,7 +168,8 @@ impl Sweep<'_> {
             // A value with uses stands for an earlier node too, and has had its turn.
             let is_new = self.use_counts.get(value.index()).is_none_or(|&count| count == 0);
             let node = rewriter.producer(value).filter(|node| is_new && node.outputs.len() == 1).cloned();
-            let Some((rule, better)) = node.and_then(|node| first_match(self.rules, &mut rewriter, &node)) else {
+            let Some((rule, better)) = node.and_then(|node| first_match(self.rules, &mut rewriter, &node))
+            else {
                 break;
             };
             self.report.record(rule);
@@ -191,8 +190,12 @@ fn first_match(rules: &[Rule], r: &mut Rewriter, node: &Node) -> Option<(&'stati
         match outcome {
             Ok(value) => return Some((rule.name, value)),
             Err(Decline::NoMatch) => {}
-            Err(Decline::Because(reason)) => log::debug!("rule {} declined {}: {reason}", rule.name, node.origin),
-            Err(Decline::Refused(error)) => log::debug!("rule {} declined {}: {error}", rule.name, node.origin),
+            Err(Decline::Because(reason)) => {
+                log::debug!("rule {} declined {}: {reason}", rule.name, node.origin)
+            }
+            Err(Decline::Refused(error)) => {
+                log::debug!("rule {} declined {}: {error}", rule.name, node.origin)
+            }
         }
     }
     None
@@ -209,7 +212,9 @@ fn decisive_values(graph: &Graph) -> Vec<bool> {
             Op::Binary(kind) if kind.is_comparison() => &node.inputs,
             Op::Cast(dtype) if !dtype.is_float() => &node.inputs,
             Op::Resize { .. } => &node.inputs[1..],
-            _ if is_elementwise(&node.op) && node.outputs.iter().any(|out| decisive[out.index()]) => &node.inputs,
+            _ if is_elementwise(&node.op) && node.outputs.iter().any(|out| decisive[out.index()]) => {
+                &node.inputs
+            }
             _ => &[],
         };
         operands.iter().for_each(|operand| decisive[operand.index()] = true);

@@ -28,7 +28,9 @@ pub struct Plan {
 impl Plan {
     pub fn new(graph: &Graph, keep_fp32: &[String], peaks: &Peaks) -> Self {
         let nodes = graph.all_nodes();
-        for pattern in keep_fp32.iter().filter(|pattern| !nodes.iter().any(|node| is_named(graph, node, pattern))) {
+        for pattern in
+            keep_fp32.iter().filter(|pattern| !nodes.iter().any(|node| is_named(graph, node, pattern)))
+        {
             log::warn!("the keep-fp32 pattern {pattern:?} matches no operator");
         }
         let mut planner = Planner {
@@ -94,7 +96,8 @@ impl Planner<'_> {
         }
         let data = self.data_operands(node);
         let computed: Vec<_> = data.iter().copied().filter(|&value| g.constant(value).is_none()).collect();
-        let hazard = self.hazard(node, &data).or(has_extreme_constant.then_some("a constant is out of range"));
+        let hazard =
+            self.hazard(node, &data).or(has_extreme_constant.then_some("a constant is out of range"));
         let has_unbounded_operand = computed.iter().any(|&value| self.plan.is_unbounded(value));
         if let Some(reason) = hazard {
             log::info!("{} stays in FP32: {reason}", node.origin);
@@ -102,7 +105,8 @@ impl Planner<'_> {
 
         let is_half = hazard.is_none()
             && !self.needs_single(node)
-            && (is_layer(g, node) || !has_unbounded_operand && self.follows_into_half(node, &data, &computed));
+            && (is_layer(g, node)
+                || !has_unbounded_operand && self.follows_into_half(node, &data, &computed));
         self.plan.half_nodes[node.id.index()] = is_half;
         let may_be_extreme = (hazard.is_some() || has_unbounded_operand || is_integer_cast(g, node))
             && !restores_range(g, node);
@@ -138,12 +142,16 @@ impl Planner<'_> {
             return Some("its values leave FP16's range on the sample inputs");
         }
         match &node.op {
-            Op::Unary(Unary::Exp | Unary::Expm1 | Unary::Sinh | Unary::Cosh | Unary::Tan | Unary::Reciprocal)
+            Op::Unary(
+                Unary::Exp | Unary::Expm1 | Unary::Sinh | Unary::Cosh | Unary::Tan | Unary::Reciprocal,
+            )
             | Op::Binary(Binary::Pow)
             | Op::Reduce { kind: Reduction::Prod, .. }
             | Op::Range => Some("it can overflow"),
             Op::Binary(Binary::Mul) if node.inputs[0] == node.inputs[1] => Some("a square can overflow"),
-            Op::Reduce { kind: Reduction::Sum, axes, .. } if is_long_sum(g, node, axes) => Some("it is a long sum"),
+            Op::Reduce { kind: Reduction::Sum, axes, .. } if is_long_sum(g, node, axes) => {
+                Some("it is a long sum")
+            }
             Op::CumSum { .. } => Some("it is a running sum"),
             &Op::Activation(Activation::Clip { min, max }) if is_tiny(min.abs()) || is_tiny(max.abs()) => {
                 Some("a bound is too small")
@@ -163,7 +171,8 @@ impl Planner<'_> {
     /// Whether the node needs float32's digits, or a fixed type, although its range is harmless.
     fn needs_single(&self, node: &Node) -> bool {
         let g = self.graph;
-        let is_dequantized = |&value: &Value| g.producer(value).is_some_and(|n| matches!(n.op, Op::Dequantize { .. }));
+        let is_dequantized =
+            |&value: &Value| g.producer(value).is_some_and(|n| matches!(n.op, Op::Dequantize { .. }));
         let is_layer = is_layer(g, node);
         matches!(node.op, Op::Quantize { .. } | Op::Dequantize { .. } | Op::Random { .. } | Op::Custom(_))
             || !node.blocks.is_empty()
@@ -217,7 +226,10 @@ fn is_bias(g: &Graph, node: &Node) -> bool {
 }
 
 fn is_rounding(op: &Op) -> bool {
-    matches!(op, Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round) | Op::Binary(Binary::FloorDiv | Binary::Mod))
+    matches!(
+        op,
+        Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round) | Op::Binary(Binary::FloorDiv | Binary::Mod)
+    )
 }
 
 fn is_integer_cast(g: &Graph, node: &Node) -> bool {
@@ -231,7 +243,9 @@ fn restores_range(g: &Graph, node: &Node) -> bool {
         Op::Softmax { .. } | Op::LayerNorm { .. } | Op::RmsNorm { .. } | Op::GroupNorm { .. } => true,
         Op::Unary(Unary::Log | Unary::Log1p | Unary::Sin | Unary::Cos | Unary::Erf | Unary::Sign) => true,
         Op::Activation(Sigmoid | Tanh | HardSigmoid { .. } | Softsign) => true,
-        Op::Activation(Clip { min, max }) => [min, max].iter().all(|end| end.abs() <= LARGEST && !is_tiny(end.abs())),
+        Op::Activation(Clip { min, max }) => {
+            [min, max].iter().all(|end| end.abs() <= LARGEST && !is_tiny(end.abs()))
+        }
         // Dividing by a statistic is how a value is normalised.
         Op::Binary(Binary::Div) => g.constant(node.inputs[1]).is_none(),
         _ => false,
@@ -249,7 +263,8 @@ fn is_tiny(magnitude: f32) -> bool {
 
 /// A tiny bias may vanish, but a tiny weight, factor or epsilon may not.
 fn is_extreme_constant(g: &Graph, node: &Node, position: usize) -> bool {
-    let Some(constant) = g.constant(node.inputs[position]).filter(|constant| constant.dtype() == DType::F32) else {
+    let Some(constant) = g.constant(node.inputs[position]).filter(|constant| constant.dtype() == DType::F32)
+    else {
         return false;
     };
     let is_addend = match node.op {
@@ -258,13 +273,15 @@ fn is_extreme_constant(g: &Graph, node: &Node, position: usize) -> bool {
         _ => position > 1,
     };
     let peak = peak(constant);
-    !matches!(node.op, Op::Quantize { .. } | Op::Dequantize { .. }) && (peak > LARGEST || is_tiny(peak) && !is_addend)
+    !matches!(node.op, Op::Quantize { .. } | Op::Dequantize { .. })
+        && (peak > LARGEST || is_tiny(peak) && !is_addend)
 }
 
 fn values_that_reach_a_layer(g: &Graph, nodes: &[&Node]) -> Vec<bool> {
     let mut reaches = vec![false; g.value_count()];
     for node in nodes.iter().rev() {
-        let passes_on = g.dtype(node.output()).is_float() && node.outputs.iter().any(|out| reaches[out.index()]);
+        let passes_on =
+            g.dtype(node.output()).is_float() && node.outputs.iter().any(|out| reaches[out.index()]);
         if is_layer(g, node) || passes_on {
             let results = node.blocks.iter().flat_map(|block| &block.results);
             node.inputs.iter().chain(results).for_each(|value| reaches[value.index()] = true);

@@ -27,7 +27,8 @@ fn a_residual_net_has_one_cast_at_each_end() {
         let y = linear(b, y, 3)?;
         b.op(Op::Softmax { axis: 1 }, &[y])
     });
-    let expected = ["Cast16", "Conv16", "Add16", "Relu16", "ReduceMean16", "MatMul16", "Add16", "Softmax16", "Cast32"];
+    let expected =
+        ["Cast16", "Conv16", "Add16", "Relu16", "ReduceMean16", "MatMul16", "Add16", "Softmax16", "Cast32"];
     assert_converts(&graph, &HalfOptions::default(), &expected);
 }
 
@@ -99,8 +100,18 @@ fn spelled_out_statistics_stay_in_single() {
         let (unit, weight) = (b.div(y, length)?, weights(b, &[128, 4]));
         b.matmul(unit, weight)
     });
-    let expected =
-        ["Cast16", "MatMul16", "Cast32", "Mul32", "ReduceSum32", "Sqrt32", "Div32", "Cast16", "MatMul16", "Cast32"];
+    let expected = [
+        "Cast16",
+        "MatMul16",
+        "Cast32",
+        "Mul32",
+        "ReduceSum32",
+        "Sqrt32",
+        "Div32",
+        "Cast16",
+        "MatMul16",
+        "Cast32",
+    ];
     assert_converts(&graph, &HalfOptions::default(), &expected);
 }
 

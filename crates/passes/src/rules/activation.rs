@@ -26,7 +26,8 @@ fn gate_of(g: &Graph, gate: Value, x: Value) -> Option<(Activation, f64)> {
     let node = g.producer(core)?;
     let argument = node.inputs[0];
     let argument_is = |exact: Polynomial| {
-        polynomial(g, argument, x, MAX_DEPTH).is_some_and(|found| (0..4).all(|n| is_close(found[n], exact[n])))
+        polynomial(g, argument, x, MAX_DEPTH)
+            .is_some_and(|found| (0..4).all(|n| is_close(found[n], exact[n])))
     };
     let tanh_slope = FRAC_2_PI.sqrt();
     let (kind, factor) = match node.op {
@@ -99,11 +100,14 @@ fn product(a: Polynomial, b: Polynomial) -> Option<Polynomial> {
 
 /// `clip(a * x + b, 0, m) / m` becomes a hard sigmoid.
 pub fn recognize_hard_sigmoid(r: &mut Rewriter, node: &Node) -> Matched<Value> {
-    let outer = Affine::of_node(r, node).filter(|outer| outer.axis.is_none() && !outer.has_bias()).matched()?;
+    let outer =
+        Affine::of_node(r, node).filter(|outer| outer.axis.is_none() && !outer.has_bias()).matched()?;
     let Some((Activation::Clip { min: 0.0, max }, argument)) = activation(r, outer.input) else {
         return None.matched();
     };
-    matches(is_close(outer.scale[0] * f64::from(max), 1.0) && !r.is_shared(outer.input) && !r.feeds_decision)?;
+    matches(
+        is_close(outer.scale[0] * f64::from(max), 1.0) && !r.is_shared(outer.input) && !r.feeds_decision,
+    )?;
     let (x, scale, bias) = Affine::scalar_behind(r, argument);
     let (slope, offset) = (scale as f32 / max, bias as f32 / max);
     Ok(r.activation(Activation::HardSigmoid { slope, offset }, x)?)

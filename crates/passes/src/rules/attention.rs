@@ -23,9 +23,11 @@ pub fn recognize_attention(r: &mut Rewriter, node: &Node) -> Matched<Value> {
         }
     };
     let operands = [scores.query, scores.transposed_key, value];
-    let has_all_heads = |&operand: &Value| r.rank(operand) == 4 && r.shape(operand)[..2] == r.shape(weights)[..2];
+    let has_all_heads =
+        |&operand: &Value| r.rank(operand) == 4 && r.shape(operand)[..2] == r.shape(weights)[..2];
     require(operands.iter().all(has_all_heads), "batches or heads are broadcast")?;
-    let is_quantized = |&operand: &Value| r.producer(operand).is_some_and(|n| matches!(n.op, Op::Dequantize { .. }));
+    let is_quantized =
+        |&operand: &Value| r.producer(operand).is_some_and(|n| matches!(n.op, Op::Dequantize { .. }));
     require(!operands.iter().any(is_quantized), "the products are quantized")?;
 
     let key = r.transpose_matrix(scores.transposed_key)?;

@@ -24,7 +24,9 @@ impl Conv {
     fn of(node: &Node) -> Matched<Self> {
         let (window, groups, transposed) = match &node.op {
             Op::Conv { window, groups } => (window, groups, None),
-            Op::ConvTranspose { window, groups, output_padding } => (window, groups, Some(output_padding.clone())),
+            Op::ConvTranspose { window, groups, output_padding } => {
+                (window, groups, Some(output_padding.clone()))
+            }
             _ => return None.matched(),
         };
         Ok(Self {
@@ -71,7 +73,8 @@ impl Conv {
     /// The weight times one factor for each group and index of its second axis, as
     /// `[groups, first axis / groups, second axis, taps]`.
     fn times_second_axis(&self, b: &mut Builder, shape: &[usize], factors: Value) -> Result<Value> {
-        let grouped = b.reshape(self.weight, &operands![self.groups, shape[0] / self.groups, shape[1], -1])?;
+        let grouped =
+            b.reshape(self.weight, &operands![self.groups, shape[0] / self.groups, shape[1], -1])?;
         let factors = b.reshape(factors, &operands![self.groups, 1, shape[1], 1])?;
         b.mul(grouped, factors)
     }
@@ -193,7 +196,8 @@ fn as_pointwise_conv(r: &mut Rewriter, value: Value, like: &Conv, shape: &[usize
 
 /// The pads that make a weight for `small` into one for `large` that reads the same input elements.
 fn kernel_pads(small: &Window, large: &Window) -> Option<Vec<i64>> {
-    let (Padding::Explicit(small_pads), Padding::Explicit(large_pads)) = (&small.padding, &large.padding) else {
+    let (Padding::Explicit(small_pads), Padding::Explicit(large_pads)) = (&small.padding, &large.padding)
+    else {
         return None;
     };
     let (mut before, mut after) = (vec![0, 0], vec![0, 0]);
@@ -278,7 +282,8 @@ mod tests {
     #[test]
     fn quantized_weights_are_not_rescaled() {
         let graph = graph_of(&[1, 2, 4, 4], |b, x| {
-            let stored = [b.tensor(Tensor::new(&[2, 2, 1, 1], vec![1i8, -2, 3, 4])), b.scalar(DType::F32, 0.1)];
+            let stored =
+                [b.tensor(Tensor::new(&[2, 2, 1, 1], vec![1i8, -2, 3, 4])), b.scalar(DType::F32, 0.1)];
             let weight = b.op(Op::Dequantize { axis: None }, &stored)?;
             let y = b.op(Op::Conv { window: Window::plain(&[1, 1]), groups: 1 }, &[x, weight])?;
             batch_norm(b, y)

@@ -116,7 +116,11 @@ mod tests {
             let z = b.tanh(z)?;
             b.add(y, z)
         });
-        assert_rewrites(&graph, "sink_transpose", &["Transpose", "Conv", "Relu", "Conv", "Tanh", "Add", "Transpose"]);
+        assert_rewrites(
+            &graph,
+            "sink_transpose",
+            &["Transpose", "Conv", "Relu", "Conv", "Tanh", "Add", "Transpose"],
+        );
     }
 
     #[test]

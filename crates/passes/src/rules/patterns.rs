@@ -122,7 +122,8 @@ impl Affine {
         let count = self.scale.len().max(first.scale.len());
         let (outer, inner) = (self.spread(count), first.spread(count));
         let (scale, bias) = outer.zip(inner).map(|((s, b), (s0, b0))| (s * s0, s * b0 + b)).unzip();
-        Some(Self { input: first.input, axis, scale, bias, steps: self.steps + first.steps }).filter(Self::is_finite)
+        Some(Self { input: first.input, axis, scale, bias, steps: self.steps + first.steps })
+            .filter(Self::is_finite)
     }
 
     /// Scale and bias for each of `count` channels.
@@ -139,7 +140,8 @@ impl Affine {
     }
 
     fn is_finite(&self) -> bool {
-        !self.scale.is_empty() && self.scale.iter().chain(&self.bias).all(|&number| (number as f32).is_finite())
+        !self.scale.is_empty()
+            && self.scale.iter().chain(&self.bias).all(|&number| (number as f32).is_finite())
     }
 
     pub fn has_scale(&self) -> bool {
