@@ -5,6 +5,7 @@
 
 mod decompose;
 mod half;
+mod loops;
 mod optimize;
 mod rewriter;
 mod rules;

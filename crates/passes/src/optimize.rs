@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use umiak_ir::{Graph, Result};
 
-use crate::{rewriter, rules};
+use crate::{loops, rewriter, rules};
 
 /// Real models settle in three or four rounds. The bound keeps the time linear for any graph.
 const MAX_ROUNDS: usize = 8;
@@ -57,6 +57,7 @@ pub(crate) fn optimize_with_report(graph: &Graph, _options: &OptimizeOptions) ->
     let mut graph = rewriter::sweep(graph, rules::SHARED, &mut report)?;
     for _ in 1..MAX_ROUNDS {
         let before = (report.total(), graph.all_nodes().len());
+        graph = loops::sweep(graph, &mut report)?;
         graph = rewriter::sweep(&graph, rules::SHARED, &mut report)?;
         if before == (report.total(), graph.all_nodes().len()) {
             break;
