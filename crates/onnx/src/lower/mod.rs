@@ -1,0 +1,173 @@
+//! Rewrites the nodes that have no form in a dialect into nodes that have one: first by the lowerings
+//! here, which are particular to ONNX, then by the decompositions that all back ends share.
+
+mod layers;
+mod pointwise;
+mod selection;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use umiak_ir::{
+    Activation, Binary, Builder, Custom, CustomAttribute, DType, Graph, Node, Op, Origin, Result, Type,
+    Unsupported, Value, rebuild,
+};
+
+use crate::form::{Dialect, Lack, main_operand, spell};
+
+/// A lowering may give nodes that need lowering in turn, but no chain is this long.
+const MAX_ROUNDS: usize = 12;
+
+/// A graph after every lowering that applies.
+pub struct Legalized<'a> {
+    pub graph: Cow<'a, Graph>,
+    pub dialect: Dialect,
+    /// The nodes that still have no form.
+    pub lacks: Vec<(Node, Lack)>,
+    /// The float64 operators that now compute in float32.
+    pub narrowed: Vec<Arc<Origin>>,
+}
+
+impl Legalized<'_> {
+    pub fn unsupported(&self) -> Vec<Unsupported> {
+        let explain = |(node, lack): &(Node, Lack)| match lack {
+            Lack::Opset(opset) => {
+                Unsupported::new(node, format!("its {} needs opset {opset}", node.op.name()))
+            }
+            _ => Unsupported::new(node, format!("ONNX has no form for {:?}", node.op)),
+        };
+        self.lacks.iter().map(explain).collect()
+    }
+}
+
+pub fn legalize(graph: &Graph, dialect: Dialect) -> Result<Legalized<'_>> {
+    let mut graph = Cow::Borrowed(graph);
+    let mut narrowed = Vec::new();
+    let mut lacks = find_lacks(&graph, dialect);
+    let mut may_decompose = true;
+    for _ in 0..MAX_ROUNDS {
+        if lacks.is_empty() {
+            break;
+        }
+        if let Some(lowered) = lower_once(&graph, dialect, &mut narrowed)? {
+            (graph, may_decompose) = (Cow::Owned(lowered), true);
+        } else if may_decompose {
+            let keep = |graph: &Graph, node: &Node| !wants_decomposition(graph, node, dialect);
+            (graph, may_decompose) = (Cow::Owned(umiak_passes::decompose(&graph, &keep)?), false);
+        } else {
+            break;
+        }
+        lacks = find_lacks(&graph, dialect);
+    }
+    narrowed.dedup();
+    Ok(Legalized { graph, dialect, lacks, narrowed })
+}
+
+fn find_lacks(graph: &Graph, dialect: Dialect) -> Vec<(Node, Lack)> {
+    let lack = |node: &Node| spell(graph, node, dialect).err().map(|lack| (node.clone(), lack));
+    graph.all_nodes().into_iter().filter_map(lack).collect()
+}
+
+fn wants_decomposition(graph: &Graph, node: &Node, dialect: Dialect) -> bool {
+    let lack = match spell(graph, node, dialect) {
+        Ok(_) | Err(Lack::Type(_)) => return false,
+        Err(lack) => lack,
+    };
+    match node.op {
+        // As arithmetic these would silently lose the integer kernels.
+        Op::Quantize { .. } | Op::Dequantize { .. } => false,
+        // These are far slower in pieces, so a newer opset is the better way where there is a choice.
+        Op::Binary(Binary::And | Binary::Or | Binary::Xor)
+        | Op::ScatterElements { .. }
+        | Op::ScatterNd { .. }
+        | Op::Unique { .. }
+        | Op::Resize { .. }
+        | Op::GridSample(_)
+        | Op::RoiAlign(_)
+        | Op::Nms(_) => lack == Lack::Form || !dialect.may_raise,
+        _ => true,
+    }
+}
+
+/// One pass of the lowerings that are particular to ONNX, if any applies.
+fn lower_once(graph: &Graph, dialect: Dialect, narrowed: &mut Vec<Arc<Origin>>) -> Result<Option<Graph>> {
+    let mut changed = false;
+    let lowered = rebuild(graph, |r, node| {
+        let Err(lack) = spell(graph, node, dialect) else { return Ok(None) };
+        let inputs = r.mapped_all(&node.inputs)?;
+        let results = match lack {
+            Lack::Type(working) => {
+                if working == DType::F32 && graph.dtype(node.inputs[main_operand(&node.op)]) == DType::F64 {
+                    narrowed.push(node.origin.clone());
+                }
+                let result_types: Vec<_> = node.outputs.iter().map(|&output| graph.dtype(output)).collect();
+                Some(in_type(r, &node.op, &inputs, working, &result_types)?)
+            }
+            _ => lower(r, &node.op, &inputs, dialect)?.map(|value| vec![value]),
+        };
+        changed |= results.is_some();
+        Ok(results)
+    })?;
+    Ok(changed.then_some(lowered))
+}
+
+/// Applies `op` in the `working` type, and casts its results back.
+fn in_type(
+    b: &mut Builder,
+    op: &Op,
+    inputs: &[Value],
+    working: DType,
+    results: &[DType],
+) -> Result<Vec<Value>> {
+    let first = main_operand(op);
+    let original = b.dtype(inputs[first]);
+    // The second operand of these two holds counts, which may happen to have the data's type.
+    let is_count = |position| position == 1 && matches!(op, Op::TopK { .. } | Op::Pad(_));
+    let mut operands = inputs.to_vec();
+    for (position, operand) in operands.iter_mut().enumerate().skip(first) {
+        if b.dtype(*operand) == original && !is_count(position) {
+            *operand = b.cast(*operand, working)?;
+        }
+    }
+    let worked = b.apply(op.clone(), &operands)?;
+    worked.into_iter().zip(results).map(|(value, &dtype)| b.cast(value, dtype)).collect()
+}
+
+fn lower(b: &mut Builder, op: &Op, inputs: &[Value], dialect: Dialect) -> Result<Option<Value>> {
+    let x = inputs[0];
+    Ok(match *op {
+        Op::Activation(Activation::Gelu) => Some(pointwise::gelu(b, x, false)?),
+        Op::Activation(Activation::GeluTanh) => Some(pointwise::gelu(b, x, true)?),
+        Op::Binary(kind) => pointwise::binary(b, kind, x, inputs[1])?,
+
+        Op::Trim => Some(b.slice(x, 0, 0, inputs[1])?),
+        Op::OneHot(dtype) => Some(selection::one_hot(b, x, inputs[1], dtype)?),
+        Op::NonZero => Some(selection::non_zero_of_scalar(b, x)?),
+        Op::Random { distribution, dtype, seed } => {
+            let numbers = b.op(Op::Random { distribution, dtype: DType::F32, seed }, inputs)?;
+            Some(b.cast(numbers, dtype)?)
+        }
+        Op::Nms(settings) => selection::suppress(b, x, inputs[1], settings, dialect)?,
+
+        Op::Softmax { axis } => Some(layers::along_last_axis(b, x, axis, |axis| Op::Softmax { axis })?),
+        Op::LogSoftmax { axis } => Some(layers::along_last_axis(b, x, axis, |axis| Op::LogSoftmax { axis })?),
+        Op::GroupNorm { groups, epsilon } => Some(layers::group_norm(b, inputs, groups, epsilon)?),
+        Op::Resize { .. } => layers::resize_by_whole_scales(b, op, inputs)?,
+        _ => None,
+    })
+}
+
+/// A standard ONNX operator that the IR does not have.
+fn standard(
+    b: &mut Builder,
+    operator: &str,
+    inputs: &[Value],
+    attributes: Vec<(&str, CustomAttribute)>,
+    results: Vec<Type>,
+) -> Result<Vec<Value>> {
+    let attributes = attributes.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+    b.apply(
+        Op::Custom(Box::new(Custom { domain: String::new(), name: operator.into(), attributes, results })),
+        inputs,
+    )
+}
