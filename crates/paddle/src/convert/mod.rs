@@ -1,0 +1,11 @@
+//! What a converter is given and what it returns, and the rows that register it.
+
+mod attribute;
+mod bookkeeping;
+mod op;
+mod operator;
+
+pub(crate) use attribute::{FromAttribute, Layout};
+pub(crate) use bookkeeping::is_bookkeeping;
+pub(crate) use op::{Binding, Operand, PaddleOp, Setting};
+pub(crate) use operator::{Converter, LEGACY_ONLY, Operator, Outputs, Signature};

@@ -1,0 +1,18 @@
+//! Reads Paddle inference models of every format, and converts them to Umiak's IR.
+//!
+//! [`Program::open`] reads the files, and [`import`] applies one converter to each operator.
+
+mod array;
+mod code;
+mod convert;
+mod element;
+mod import;
+mod limits;
+mod ops;
+mod program;
+mod read;
+mod usage;
+
+pub use import::{CustomOp, ImportOptions, import, unsupported};
+pub use ops::{OperatorInfo, operators};
+pub use program::{Declaration, Format, Program};

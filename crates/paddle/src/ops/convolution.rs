@@ -1,0 +1,121 @@
+//! Plain, transposed and deformable convolution.
+
+use umiak_ir::{Builder, Op, PadMode, Padding, Result, Value, Window, bail, ensure};
+
+use super::axes::channels_first;
+use super::window::{per_axis, window};
+use crate::convert::{Layout, Operator, PaddleOp};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new(
+        "conv2d depthwise_conv2d conv3d depthwise_conv3d",
+        "input filter -> out|Output",
+        convolution,
+    ),
+    Operator::new(
+        "conv2d_transpose depthwise_conv2d_transpose conv3d_transpose",
+        "x|Input filter output_size -> out|Output",
+        transposed,
+    ),
+    Operator::new(
+        "deformable_conv deformable_conv_v1",
+        "x|Input offset filter mask -> out|Output",
+        deformable,
+    )
+    .ignoring("im2col_step"),
+];
+
+fn filter_window(b: &Builder, op: &PaddleOp, filter: Value) -> Result<Window> {
+    ensure!(b.rank(filter) > 2, Model, "the filter {} has no spatial axes", b.ty(filter));
+    let Some(kernel) = b.shape(filter)[2..].iter().map(|dim| dim.extent()).collect() else {
+        bail!(Unsupported, "the kernel's size is known only at run time");
+    };
+    window(op, kernel)
+}
+
+/// Old models save 0 for one group.
+fn groups(op: &PaddleOp) -> Result<usize> {
+    Ok(op.attr_or::<usize>("groups", 1)?.max(1))
+}
+
+fn convolution(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let filter = op.input("filter")?;
+    let conv = Op::Conv { window: filter_window(b, op, filter)?, groups: groups(op)? };
+    let layout = op.attr_or("data_format", Layout::ChannelsFirst)?;
+    channels_first(b, op.input("input")?, layout, |b, x| b.op(conv, &[x, filter]))
+}
+
+fn transposed(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let filter = op.input("filter")?;
+    let (window, groups) = (filter_window(b, op, filter)?, groups(op)?);
+    let layout = op.attr_or("data_format", Layout::ChannelsFirst)?;
+    channels_first(b, op.input("x")?, layout, |b, x| {
+        let margins = margins(b, op, x, &window)?;
+        let known = |value| b.uniform_value(value).map(|margin| margin as i64);
+        let fixed: Option<Vec<_>> =
+            margins.iter().map(|&(before, after)| known(before).zip(known(after))).collect();
+        if let Some(fixed) = fixed {
+            let crop = |margin: i64| margin.max(0) as usize;
+            let padding =
+                Padding::Explicit(fixed.iter().map(|&(before, after)| (crop(before), crop(after))).collect());
+            let output_padding = fixed.iter().map(|&(_, after)| crop(-after)).collect();
+            return b.op(
+                Op::ConvTranspose { window: Window { padding, ..window }, groups, output_padding },
+                &[x, filter],
+            );
+        }
+        let whole = Window { padding: Window::plain(&window.kernel).padding, ..window };
+        let output_padding = vec![0; whole.rank()];
+        let uncropped = b.op(Op::ConvTranspose { window: whole, groups, output_padding }, &[x, filter])?;
+        let (before, after): (Vec<_>, Vec<_>) = margins.into_iter().unzip();
+        let (leading, zero) = (b.ints(&[0, 0]), b.scalar(b.dtype(x), 0));
+        let crops = b.vector(&[&[leading], &before[..], &[leading], &after[..]].concat())?;
+        let pads = b.neg(crops)?;
+        b.op(Op::Pad(PadMode::Constant), &[uncropped, pads, zero])
+    })
+}
+
+/// How much to cut from each end of each axis of a full transposed convolution. A negative margin
+/// extends the end.
+fn margins(b: &mut Builder, op: &PaddleOp, x: Value, window: &Window) -> Result<Vec<(Value, Value)>> {
+    let extra = per_axis(op, "output_padding", window.rank(), 0)?;
+    let has_size =
+        !op.is_constant("output_size") || !op.attr_or("output_size", Vec::<i64>::new())?.is_empty();
+    let sizes = if has_size { op.int_list(b, "output_size")? } else { Vec::new() };
+    let mut margins = Vec::new();
+    for (axis, extra) in extra.into_iter().enumerate() {
+        let (extent, stride) = (b.extent(x, 2 + axis)?, window.strides[axis]);
+        let (before, after) = match &window.padding {
+            Padding::Explicit(pads) => (b.index_scalar(pads[axis].0)?, b.index_scalar(pads[axis].1)?),
+            Padding::Same => same_pads(b, extent, window.kernel[axis], stride)?,
+        };
+        let after = match sizes.get(axis).or(sizes.first()) {
+            None => b.sub(after, extra)?,
+            Some(&size) => {
+                let spread = b.mul(extent, stride)?;
+                let whole = b.add(spread, window.span(axis) as i64 - stride as i64)?;
+                let end = b.add(before, size)?;
+                b.sub(whole, end)?
+            }
+        };
+        margins.push((before, after));
+    }
+    Ok(margins)
+}
+
+/// Paddle uses the pads that a forward convolution would have on the *input* of a transposed one.
+fn same_pads(b: &mut Builder, extent: Value, kernel: usize, stride: usize) -> Result<(Value, Value)> {
+    let last = b.sub(extent, 1)?;
+    let covered = b.modulo(last, stride)?;
+    let missing = b.sub(kernel - 1, covered)?;
+    let total = b.max(missing, 0)?;
+    let before = b.floor_div(total, 2)?;
+    Ok((before, b.sub(total, before)?))
+}
+
+fn deformable(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let mut operands = vec![op.input("x")?, op.input("filter")?, op.input("offset")?];
+    operands.extend(op.optional_input("mask")?);
+    let (window, groups) = (filter_window(b, op, operands[1])?, groups(op)?);
+    b.op(Op::DeformConv { window, groups, offset_groups: op.attr_or("deformable_groups", 1)? }, &operands)
+}

@@ -1,0 +1,5 @@
+//! Decoding and sequences.
+
+use crate::convert::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

@@ -1,0 +1,5 @@
+//! Detection.
+
+use crate::convert::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

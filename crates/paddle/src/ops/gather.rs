@@ -1,0 +1,81 @@
+//! Operators that pick elements by index or by mask.
+
+use umiak_ir::{Builder, DType, LoopStep, Op, Result, Value};
+
+use super::axes::{common_shape, resolve_axis};
+use crate::convert::{Operator, PaddleOp};
+
+/// How `lookup_table` would shard and train its table.
+const TRAINING_SETTINGS: &str = "sparse is_sparse remote_prefetch grad_inplace entry entry_config table_class \
+                                 table_names epmap height_sections trainer_id slot";
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("gather", "x index axis -> out", gather).ignoring("overwrite"),
+    Operator::new("index_select", "x index -> out ; axis|dim", gather),
+    Operator::new("gather_nd", "x index -> out", |b, op| {
+        b.op(Op::GatherNd, &[op.input("x")?, op.input("index")?])
+    }),
+    Operator::new("index_sample", "x index -> out", |b, op| {
+        b.gather_elements(op.input("x")?, op.input("index")?, 1)
+    }),
+    Operator::new("take_along_axis", "arr|Input indices|Index -> out|Result", take_along_axis),
+    Operator::new("embedding lookup_table_v2 lookup_table", "x|Ids weight|W -> out", embedding)
+        .ignoring(TRAINING_SETTINGS),
+    Operator::new("masked_select", "x mask -> out|Y", masked_select),
+    Operator::new("nonzero where_index", "condition -> out", |b, op| {
+        b.op(Op::NonZero, &[op.input("condition")?])
+    }),
+    Operator::new("gather_tree", "ids parents -> out", gather_tree),
+];
+
+/// The index is a scalar, a vector or a column.
+fn gather(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, index) = (op.input("x")?, op.input("index")?);
+    let index = if b.rank(index) == 2 { b.squeeze(index, &[1])? } else { index };
+    b.gather(x, index, resolve_axis(op.attr_or("axis", 0)?, b.rank(x))?)
+}
+
+fn take_along_axis(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let x = op.input("arr")?;
+    b.gather_elements(x, op.input("indices")?, resolve_axis(op.attr("axis")?, b.rank(x))?)
+}
+
+/// Rows of a table, and zeros for `padding_idx`. The first version's indices end in an axis of extent 1.
+fn embedding(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (mut ids, table, padding) = (op.input("x")?, op.input("weight")?, op.attr_or("padding_idx", -1i64)?);
+    if op.kind() == "lookup_table" {
+        ids = b.squeeze(ids, &[resolve_axis(-1, b.rank(ids))?])?;
+    }
+    let rows = b.gather(table, ids, 0)?;
+    if padding < 0 || b.gather(table, padding, 0).is_ok_and(|row| b.uniform_value(row) == Some(0.0)) {
+        return Ok(rows);
+    }
+    let ids = b.unsqueeze(ids, &[b.rank(ids)])?;
+    let is_padding = b.equal(ids, padding)?;
+    b.select(is_padding, 0, rows)
+}
+
+fn masked_select(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, mask) = (op.input("x")?, op.input("mask")?);
+    let shape = common_shape(b, &[x, mask])?;
+    let (x, mask) = (b.expand(x, &[shape])?, b.expand(mask, &[shape])?);
+    let (x, mask) = (b.flatten(x)?, b.flatten(mask)?);
+    let positions = b.op(Op::NonZero, &[mask])?;
+    let positions = b.squeeze(positions, &[1])?;
+    b.gather(x, positions, 0)
+}
+
+/// Follows each beam's parents back from the last step. Both operands are `[steps, batch, beams]`.
+fn gather_tree(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (ids, parents) = (b.reverse(op.input("ids")?, &[0])?, b.reverse(op.input("parents")?, &[0])?);
+    let (steps, beams, plane) = (b.extent(ids, 0)?, b.extent(ids, 2)?, b.extents(ids, 1..3)?);
+    let (parents, beams, always) = (b.cast(parents, DType::I64)?, b.iota(beams)?, b.scalar(DType::Bool, 1));
+    let own_beams = b.expand(beams, &[plane])?;
+    let results = b.repeat(Some(steps), always, &[own_beams], |b, step, beams| {
+        let (ids, parents) = (b.gather(ids, step, 0)?, b.gather(parents, step, 0)?);
+        let (carried, scanned) =
+            (b.gather_elements(parents, beams[0], 1)?, b.gather_elements(ids, beams[0], 1)?);
+        Ok(LoopStep { condition: always, carried: vec![carried], scanned: vec![scanned] })
+    })?;
+    b.reverse(results[1], &[0])
+}

@@ -1,0 +1,5 @@
+//! Linear algebra.
+
+use crate::convert::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

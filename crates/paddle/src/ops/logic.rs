@@ -1,0 +1,72 @@
+//! Comparisons, and logical and bitwise operators.
+
+use umiak_ir::{Binary, Builder, DType, Result, Value};
+
+use super::arithmetic::{XY, operands, promote};
+use crate::convert::{Operator, PaddleOp};
+
+/// Floats closer than this are equal in Paddle 2.
+const LEGACY_TOLERANCE: f64 = 1e-8;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("equal", XY, equal),
+    Operator::new("not_equal", XY, |b, op| equal(b, op).and_then(|same| b.not(same))),
+    Operator::new("less_than", XY, |b, op| ordered(b, op).and_then(|(x, y)| b.less(x, y))),
+    Operator::new("less_equal", XY, |b, op| ordered(b, op).and_then(|(x, y)| b.less_equal(x, y))),
+    Operator::new("greater_than", XY, |b, op| ordered(b, op).and_then(|(x, y)| b.greater(x, y))),
+    Operator::new("greater_equal", XY, |b, op| ordered(b, op).and_then(|(x, y)| b.greater_equal(x, y))),
+    Operator::new("logical_and", XY, |b, op| logical(b, op, Binary::And)),
+    Operator::new("logical_or", XY, |b, op| logical(b, op, Binary::Or)),
+    Operator::new("logical_xor", XY, |b, op| logical(b, op, Binary::Xor)),
+    Operator::new("logical_not", "x -> out", |b, op| {
+        b.cast(op.input("x")?, DType::Bool).and_then(|x| b.not(x))
+    }),
+    Operator::new("bitwise_and", XY, |b, op| operands(b, op).and_then(|(x, y)| b.and(x, y))),
+    Operator::new("bitwise_or", XY, |b, op| operands(b, op).and_then(|(x, y)| b.or(x, y))),
+    Operator::new("bitwise_xor", XY, |b, op| operands(b, op).and_then(|(x, y)| b.xor(x, y))),
+    Operator::new("bitwise_not", "x -> out", |b, op| b.not(op.input("x")?)),
+    Operator::new("where", "condition x y -> out", select),
+    Operator::new("masked_fill", "x mask value -> out", masked_fill),
+    Operator::new("is_empty", "x -> out", is_empty),
+];
+
+fn equal(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, y) = operands(b, op)?;
+    let same = b.equal(x, y)?;
+    if !op.is_legacy() || !matches!(b.dtype(x), DType::F32 | DType::F64) {
+        return Ok(same);
+    }
+    let difference = b.sub(x, y)?;
+    let distance = b.abs(difference)?;
+    let is_close = b.less(distance, LEGACY_TOLERANCE)?;
+    b.or(same, is_close) // equal infinities have no distance
+}
+
+/// The operands as numbers, since false is less than true.
+fn ordered(b: &mut Builder, op: &PaddleOp) -> Result<(Value, Value)> {
+    let (x, y) = operands(b, op)?;
+    if b.dtype(x) == DType::Bool { Ok((b.cast(x, DType::I32)?, b.cast(y, DType::I32)?)) } else { Ok((x, y)) }
+}
+
+fn logical(b: &mut Builder, op: &PaddleOp, kind: Binary) -> Result<Value> {
+    let (x, y) = (b.cast(op.input("x")?, DType::Bool)?, b.cast(op.input("y")?, DType::Bool)?);
+    b.binary(kind, x, y)
+}
+
+fn select(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let condition = b.cast(op.input("condition")?, DType::Bool)?;
+    let (x, y) = promote(b, op.input("x")?, op.input("y")?)?;
+    b.select(condition, x, y)
+}
+
+fn masked_fill(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, mask) = (op.input("x")?, b.cast(op.input("mask")?, DType::Bool)?);
+    let value = b.cast(op.input("value")?, b.dtype(x))?;
+    let value = if b.ty(value).count().is(1) { op.scalar(b, "value", b.dtype(x))? } else { value };
+    b.select(mask, value, x)
+}
+
+fn is_empty(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let count = super::shape::element_count(b, op.input("x")?)?;
+    b.equal(count, 0)
+}

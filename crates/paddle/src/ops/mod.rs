@@ -1,0 +1,120 @@
+//! The operator table. Each family's module holds its converters and their rows.
+
+mod activation;
+mod arithmetic;
+mod axes;
+mod control;
+mod convolution;
+mod create;
+mod decoding;
+mod detection;
+mod gather;
+mod join;
+mod linalg;
+mod logic;
+mod matmul;
+mod normalization;
+mod order;
+mod pooling;
+mod proposals;
+mod quantize;
+mod rearrange;
+mod recurrent;
+mod reduce;
+mod resample;
+mod scatter;
+mod shape;
+mod slice;
+mod suppression;
+mod unary;
+mod window;
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+
+use crate::Format;
+use crate::convert::{LEGACY_ONLY, Operator, Signature};
+
+const FAMILIES: &[(&str, &[Operator])] = &[
+    ("Quantization", quantize::OPERATORS),
+    ("Matrix products", matmul::OPERATORS),
+    ("Convolution", convolution::OPERATORS),
+    ("Pooling", pooling::OPERATORS),
+    ("Normalization", normalization::OPERATORS),
+    ("Activations", activation::OPERATORS),
+    ("Functions of one tensor", unary::OPERATORS),
+    ("Arithmetic", arithmetic::OPERATORS),
+    ("Comparison and logic", logic::OPERATORS),
+    ("Reductions", reduce::OPERATORS),
+    ("Ordering", order::OPERATORS),
+    ("Creation", create::OPERATORS),
+    ("Shapes", shape::OPERATORS),
+    ("Rearranging and padding", rearrange::OPERATORS),
+    ("Joining and splitting", join::OPERATORS),
+    ("Slicing", slice::OPERATORS),
+    ("Gathering", gather::OPERATORS),
+    ("Scattering", scatter::OPERATORS),
+    ("Resampling", resample::OPERATORS),
+    ("Recurrent layers", recurrent::OPERATORS),
+    ("Detection", detection::OPERATORS),
+    ("Non-maximum suppression", suppression::OPERATORS),
+    ("Region proposals", proposals::OPERATORS),
+    ("Decoding and sequences", decoding::OPERATORS),
+    ("Linear algebra", linalg::OPERATORS),
+    ("Control flow and tensor arrays", control::OPERATORS),
+];
+
+/// An operator that Umiak converts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OperatorInfo {
+    /// A heading, such as `Pooling`.
+    pub family: &'static str,
+    /// PIR's name, then any others. PIR's in-place forms, which end in `_`, are converted too.
+    pub names: Vec<&'static str>,
+    /// The forms that are refused. Empty if there are none.
+    pub restriction: &'static str,
+}
+
+/// All operators, by family.
+pub fn operators() -> Vec<OperatorInfo> {
+    let info = |family, operator: &Operator| OperatorInfo {
+        family,
+        names: operator.all_names().collect(),
+        restriction: operator.restriction,
+    };
+    FAMILIES
+        .iter()
+        .flat_map(|&(family, rows)| rows.iter().map(move |operator| info(family, operator)))
+        .collect()
+}
+
+pub(crate) struct Row {
+    pub operator: Operator,
+    pub signature: Signature,
+}
+
+/// The row for an operator's name in a file of this format.
+pub(crate) fn find(kind: &str, format: Format) -> Option<&'static Row> {
+    static ROWS: LazyLock<FxHashMap<&str, Row>> = LazyLock::new(|| {
+        let operators = FAMILIES.iter().flat_map(|&(_, rows)| rows);
+        let row = |operator: Operator| Row { operator, signature: Signature::parse(operator.signature) };
+        operators
+            .flat_map(|&operator| operator.names.split(' ').map(move |name| (name, row(operator))))
+            .collect()
+    });
+    let legacy_only = (format == Format::Legacy).then(|| ROWS.get(format!("{LEGACY_ONLY}{kind}").as_str()));
+    legacy_only.flatten().or_else(|| ROWS.get(kind)).or_else(|| ROWS.get(kind.strip_suffix('_')?))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_name_has_two_rows() {
+        let mut names: Vec<_> =
+            super::FAMILIES.iter().flat_map(|family| family.1).flat_map(|row| row.names.split(' ')).collect();
+        names.sort_unstable();
+        let repeated: Vec<_> = names.windows(2).filter(|pair| pair[0] == pair[1]).collect();
+        assert!(repeated.is_empty(), "{repeated:?}");
+    }
+}

@@ -1,0 +1,5 @@
+//! Region proposals.
+
+use crate::convert::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

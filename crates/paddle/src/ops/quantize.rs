@@ -1,0 +1,5 @@
+//! Quantization.
+
+use crate::convert::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

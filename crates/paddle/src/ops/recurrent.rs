@@ -1,0 +1,5 @@
+//! Recurrent layers.
+
+use crate::convert::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

@@ -1,0 +1,154 @@
+//! Reductions, scans, vector norms and cross entropy.
+
+use umiak_ir::{Builder, DType, LoopStep, Op, Reduction, Result, Value};
+
+use super::axes::{resolve_axes, resolve_axis};
+use crate::convert::{Operator, Outputs, PaddleOp};
+
+const REDUCTION: &str = "x axis|AxisTensor|AxisTensorList|dim -> out ; dtype|out_dtype";
+
+const fn reduction(names: &'static str, convert: fn(&mut Builder, &PaddleOp) -> Result<Value>) -> Operator {
+    Operator::new(names, REDUCTION, convert).ignoring("in_dtype").restricted("The axes must be constant.")
+}
+
+pub(super) const OPERATORS: &[Operator] = &[
+    reduction("sum reduce_sum", sum),
+    reduction("mean reduce_mean", |b, op| reduce(b, op, Reduction::Mean, None)),
+    reduction("max reduce_max amax reduce_amax", |b, op| reduce(b, op, Reduction::Max, None)),
+    reduction("min reduce_min amin reduce_amin", |b, op| reduce(b, op, Reduction::Min, None)),
+    reduction("prod reduce_prod", |b, op| reduce(b, op, Reduction::Prod, None)),
+    reduction("all reduce_all", |b, op| reduce(b, op, Reduction::Min, Some(DType::Bool))),
+    reduction("any reduce_any", |b, op| reduce(b, op, Reduction::Max, Some(DType::Bool))),
+    reduction("logsumexp", log_sum_exp),
+    reduction("frobenius_norm", frobenius_norm),
+    Operator::new("mean_all legacy:mean", "x -> out", |b, op| b.reduce_all(Reduction::Mean, op.input("x")?)),
+    Operator::new("p_norm", "x -> out", p_norm).ignoring("epsilon"),
+    Operator::new("dist", "x y -> out", distance),
+    Operator::new("cumsum", "x axis -> out", cumsum),
+    Operator::new("cumprod", "x -> out", cumprod),
+    Operator::multi(
+        "cross_entropy_with_softmax softmax_with_cross_entropy",
+        "input|Logits label -> softmax loss",
+        cross_entropy,
+    )
+    .ignoring("numeric_stable_mode"),
+];
+
+/// `x` in the type to reduce in, the axes, and whether to keep them. No axes means all.
+fn setting(b: &mut Builder, op: &PaddleOp, default: Option<DType>) -> Result<(Value, Vec<usize>, bool)> {
+    let x = op.input("x")?;
+    let (rank, axes) = (b.rank(x), op.attr_or("axis", Vec::new())?);
+    let is_all = op.attr_or("reduce_all", false)? || axes.is_empty() || rank == 0;
+    let axes = if is_all { (0..rank).collect() } else { resolve_axes(&axes, rank)? };
+    let dtype = op.attr_or("dtype", None)?.or(default).unwrap_or(b.dtype(x));
+    Ok((b.cast(x, dtype)?, axes, op.attr_or("keepdim", false)?))
+}
+
+fn reduce(b: &mut Builder, op: &PaddleOp, kind: Reduction, dtype: Option<DType>) -> Result<Value> {
+    let (x, axes, keep) = setting(b, op, dtype)?;
+    b.reduce(kind, x, &axes, keep)
+}
+
+/// Narrow integers add up in int64, which older releases did only for bool.
+fn sum(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let dtype = b.dtype(op.input("x")?);
+    let widens = dtype == DType::Bool || (dtype.is_integer() && !op.is_before_2_5());
+    reduce(b, op, Reduction::Sum, widens.then_some(DType::I64))
+}
+
+fn log_sum_exp(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, axes, keep) = setting(b, op, None)?;
+    let largest = b.reduce(Reduction::Max, x, &axes, true)?;
+    let shifted = b.sub(x, largest)?;
+    let powers = b.exp(shifted)?;
+    let total = b.reduce(Reduction::Sum, powers, &axes, true)?;
+    let log = b.log(total)?;
+    let result = b.add(log, largest)?;
+    if keep { Ok(result) } else { b.squeeze(result, &axes) }
+}
+
+fn vector_norm(b: &mut Builder, x: Value, order: f64, axes: &[usize], keep: bool) -> Result<Value> {
+    let magnitudes = b.abs(x)?;
+    let terms = match order {
+        f64::INFINITY => return b.reduce(Reduction::Max, magnitudes, axes, keep),
+        f64::NEG_INFINITY => return b.reduce(Reduction::Min, magnitudes, axes, keep),
+        0.0 => b.sign(magnitudes)?,
+        2.0 => b.mul(x, x)?,
+        _ => b.pow(magnitudes, order)?,
+    };
+    let total = b.reduce(Reduction::Sum, terms, axes, keep)?;
+    match order {
+        0.0 => Ok(total),
+        2.0 => b.sqrt(total),
+        _ => b.pow(total, order.recip()),
+    }
+}
+
+fn frobenius_norm(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, axes, keep) = setting(b, op, None)?;
+    vector_norm(b, x, 2.0, &axes, keep)
+}
+
+fn p_norm(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, axis) = (op.input("x")?, op.attr_or("axis", -1)?);
+    let is_all = op.attr_or("asvector", false)? || b.rank(x) == 0;
+    let axes = if is_all { (0..b.rank(x)).collect() } else { vec![resolve_axis(axis, b.rank(x))?] };
+    vector_norm(b, x, op.attr_or("porder", 2.0)?, &axes, op.attr_or("keepdim", false)?)
+}
+
+fn distance(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let difference = b.sub(op.input("x")?, op.input("y")?)?;
+    vector_norm(b, difference, op.attr_or("p", 2.0)?, &Vec::from_iter(0..b.rank(difference)), false)
+}
+
+fn cumsum(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, flattens) = (op.input("x")?, op.attr_or("flatten", false)?);
+    let rows = if flattens || b.rank(x) == 0 { b.flatten(x)? } else { x };
+    let axis = resolve_axis(op.attr_or("axis", -1)?, b.rank(rows))?;
+    let (exclusive, reverse) = (op.attr_or("exclusive", false)?, op.attr_or("reverse", false)?);
+    let sums = b.op(Op::CumSum { axis, exclusive, reverse }, &[rows])?;
+    if flattens { Ok(sums) } else { b.reshape_like(sums, x) }
+}
+
+/// A loop, since going through logarithms would lose signs, zeros and integers.
+fn cumprod(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let x = op.input("x")?;
+    let (exclusive, reverse) = (op.attr_or("exclusive", false)?, op.attr_or("reverse", false)?);
+    let (axis, rows) = (resolve_axis(op.attr("dim")?, b.rank(x))?, b.with_rank(x, 1)?);
+    let reversed_axes = Vec::from_iter(reverse.then_some(axis));
+    let rows = b.reverse(rows, &reversed_axes)?;
+    let (count, others) =
+        (b.extent(rows, axis)?, b.extents(rows, (0..b.rank(rows)).filter(|&other| other != axis))?);
+    let (ones, always) = (b.full(b.dtype(x), &[others], 1)?, b.scalar(DType::Bool, 1));
+    let results = b.repeat(Some(count), always, &[ones], |b, position, so_far| {
+        let factor = b.gather(rows, position, axis)?;
+        let product = b.mul(so_far[0], factor)?;
+        let scanned = vec![if exclusive { so_far[0] } else { product }];
+        Ok(LoopStep { condition: always, carried: vec![product], scanned })
+    })?;
+    let products = b.move_axis(results[1], 0, axis)?;
+    let products = b.reverse(products, &reversed_axes)?;
+    b.reshape_like(products, x)
+}
+
+fn cross_entropy(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
+    let (x, label) = (op.input("input")?, op.input("label")?);
+    let (axis, ignored) =
+        (resolve_axis(op.attr_or("axis", -1)?, b.rank(x))?, op.attr_or("ignore_index", -100i64)?);
+    let (probabilities, logs) = match op.attr_or("use_softmax", true)? {
+        true => (b.op(Op::Softmax { axis }, &[x])?, b.op(Op::LogSoftmax { axis }, &[x])?),
+        false => (x, b.log(x)?),
+    };
+    let surprises = b.neg(logs)?;
+    let loss = if op.attr_or("soft_label", false)? {
+        let weighted = b.mul(surprises, label)?;
+        b.reduce(Reduction::Sum, weighted, &[axis], true)?
+    } else {
+        let label = b.cast(label, DType::I64)?;
+        let is_ignored = b.equal(label, ignored)?;
+        let classes = b.select(is_ignored, 0, label)?;
+        let picked = b.gather_elements(surprises, classes, axis)?;
+        b.select(is_ignored, 0, picked)?
+    };
+    Ok(vec![("softmax", probabilities), ("loss", loss)])
+}

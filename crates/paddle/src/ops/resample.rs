@@ -1,0 +1,5 @@
+//! Resampling.
+
+use crate::convert::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

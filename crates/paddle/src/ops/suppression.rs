@@ -1,0 +1,5 @@
+//! Non-maximum suppression.
+
+use crate::convert::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

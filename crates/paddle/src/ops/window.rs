@@ -1,0 +1,37 @@
+//! The strides, dilations and padding that convolution and pooling share.
+
+use umiak_ir::{Padding, Result, Window, bail, ensure};
+
+use crate::convert::PaddleOp;
+
+/// A list with one number for each spatial axis. A single number stands for all.
+pub(super) fn per_axis(op: &PaddleOp, name: &str, rank: usize, default: usize) -> Result<Vec<usize>> {
+    match op.attr_or(name, Vec::new())? {
+        list if list.len() <= 1 => Ok(vec![list.first().copied().unwrap_or(default); rank]),
+        list if list.len() == rank => Ok(list),
+        list => bail!(Model, "`{name}` is {list:?}, but there are {rank} spatial axes"),
+    }
+}
+
+pub(super) fn window(op: &PaddleOp, kernel: Vec<usize>) -> Result<Window> {
+    let rank = kernel.len();
+    let (strides, mut dilations) = (per_axis(op, "strides", rank, 1)?, per_axis(op, "dilations", rank, 1)?);
+    let is_positive = [&kernel, &strides, &dilations].into_iter().flatten().all(|&size| size > 0);
+    ensure!(is_positive, Model, "its kernel, strides and dilations must be positive");
+    let pads: Vec<usize> = op.attr_or("paddings", Vec::new())?;
+    let padding = match op.attr_or("padding_algorithm", String::new())?.as_str() {
+        "SAME" => {
+            dilations.fill(1); // as Paddle does
+            Padding::Same
+        }
+        "VALID" => Padding::Explicit(vec![(0, 0); rank]),
+        "EXPLICIT" | "" if pads.len() == 2 * rank => {
+            Padding::Explicit(pads.chunks(2).map(|pair| (pair[0], pair[1])).collect())
+        }
+        "EXPLICIT" | "" => {
+            Padding::Explicit(per_axis(op, "paddings", rank, 0)?.into_iter().map(|x| (x, x)).collect())
+        }
+        other => bail!(Unsupported, "the padding algorithm `{other}` is not supported"),
+    };
+    Ok(Window { kernel, strides, dilations, padding })
+}

@@ -1,0 +1,113 @@
+//! A Paddle model, as read from its files.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use umiak_ir::Result;
+
+use crate::code::{COPY, Code, Declared, VarId};
+use crate::read;
+
+/// The two formats of a graph file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// The protobuf of Paddle 1.x and 2.x: `.pdmodel` or `__model__`.
+    Legacy,
+    /// The JSON of Paddle 3.
+    Pir,
+}
+
+/// `legacy` or `pir`.
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(if *self == Self::Legacy { "legacy" } else { "pir" })
+    }
+}
+
+/// An input or output as the graph file declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declaration {
+    pub name: String,
+    /// Such as `float32`. Empty if the file does not say.
+    pub dtype: String,
+    /// `None` is a free axis.
+    pub shape: Vec<Option<usize>>,
+}
+
+/// A graph and its mapped weights. Missing weights are an error only when [`import`](crate::import) needs them.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub(crate) format: Format,
+    pub(crate) code: Code,
+    /// What messages call the graph file.
+    pub(crate) label: String,
+    pub(crate) files: Vec<PathBuf>,
+    /// Why a parameter may have no value.
+    pub(crate) weights_hint: Option<String>,
+}
+
+impl Program {
+    /// Reads the model at a graph file, a path prefix, a folder or a tar archive.
+    pub fn open(path: &Path) -> Result<Self> {
+        read::open(path)
+    }
+
+    /// Reads the given files. Without `weights`, they are looked for beside the graph.
+    pub fn from_files(graph: &Path, weights: Option<&Path>) -> Result<Self> {
+        read::from_files(graph, weights)
+    }
+
+    /// Reads the contents of a graph file and of its combined weights file.
+    pub fn from_bytes(graph: Bytes, weights: Option<Bytes>) -> Result<Self> {
+        read::from_bytes(&graph, weights)
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The files that were read: the graph and then the weights, or the one archive.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// Whether a value was found for every parameter.
+    pub fn has_weights(&self) -> bool {
+        let is_complete = || self.code.variables.iter().all(|x| !x.is_parameter || x.weights.is_some());
+        self.weights_hint.is_none() || is_complete()
+    }
+
+    /// In feed order.
+    pub fn inputs(&self) -> Vec<Declaration> {
+        self.code.inputs.iter().map(|&id| self.declaration(&self.code[id].name, id)).collect()
+    }
+
+    /// In fetch order. The shapes are those of export time; the imported graph has the true ones.
+    pub fn outputs(&self) -> Vec<Declaration> {
+        self.code.outputs.iter().map(|(name, id)| self.declaration(name, *id)).collect()
+    }
+
+    /// In fetch order.
+    pub fn output_names(&self) -> Vec<String> {
+        self.code.outputs.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    /// How often each operator occurs, leaving out those that only name or regroup values.
+    pub fn operator_counts(&self) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        self.code.walk(&mut |operation| *counts.entry(operation.kind.as_str()).or_default() += 1);
+        counts.remove(COPY);
+        counts.into_iter().map(|(kind, count)| (kind.to_owned(), count)).collect()
+    }
+
+    fn declaration(&self, name: &str, id: VarId) -> Declaration {
+        let declared = self.code[id].declared.as_ref();
+        Declaration {
+            name: name.into(),
+            dtype: declared.map(|declared| declared.element.to_string()).unwrap_or_default(),
+            shape: declared.map(Declared::shape).unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The JSON that PIR programs are saved as, and the types and attributes inside it.
+//!
+//! Operators and payloads stay as borrowed text until they are needed. That bounds memory and
+//! recursion, and lets equal types be parsed once.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer, IgnoredAny, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+use umiak_ir::{Result, bail, error};
+
+use crate::code::{Attribute, Declared};
+use crate::element::ElementType;
+use crate::limits;
+
+pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| match error.is_eof() {
+        true => error!(Model, "its JSON ends early; the file is probably cut short"),
+        false => error!(Model, "its JSON is not a valid Paddle program ({error})"),
+    })
+}
+
+/// A JSON array that is refused as soon as it grows past the limit on lists.
+pub(super) struct List<T>(pub Vec<T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct ListVisitor<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
+            type Value = List<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a list")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<List<T>, A::Error> {
+                let mut items = Vec::new();
+                while let Some(item) = sequence.next_element()? {
+                    items.push(item);
+                    limits::check(items.len(), limits::OPERATORS, "operators or items in one list")
+                        .map_err(de::Error::custom)?;
+                }
+                Ok(List(items))
+            }
+        }
+
+        deserializer.deserialize_seq(ListVisitor(PhantomData))
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct File<'a> {
+    pub base_code: Option<BaseCode>,
+    #[serde(borrow)]
+    pub program: Option<Regions<'a>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct BaseCode {
+    pub magic: String,
+    pub version: i64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Regions<'a> {
+    #[serde(borrow)]
+    pub regions: List<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Region<'a> {
+    #[serde(borrow)]
+    pub blocks: List<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct Block<'a> {
+    #[serde(borrow, default)]
+    pub args: List<Definition<'a>>,
+    #[serde(borrow, default)]
+    pub ops: List<&'a RawValue>,
+}
+
+/// A parameter's `A`, `O` and `OA` have a form of their own, so these wait until the kind is known.
+#[derive(Deserialize)]
+pub(super) struct Op<'a> {
+    #[serde(borrow, rename = "#")]
+    pub kind: Cow<'a, str>,
+    #[serde(borrow, rename = "A")]
+    pub attributes: &'a RawValue,
+    #[serde(default, rename = "I")]
+    pub inputs: List<Use>,
+    #[serde(borrow, rename = "O")]
+    pub outputs: &'a RawValue,
+    #[serde(borrow, rename = "OA")]
+    pub output_attributes: Option<&'a RawValue>,
+    #[serde(borrow, default)]
+    pub regions: List<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Use {
+    /// Zero for an absent operand.
+    #[serde(rename = "%")]
+    pub id: i64,
+}
+
+/// A result or a block argument.
+#[derive(Deserialize)]
+pub(super) struct Definition<'a> {
+    #[serde(rename = "%", alias = "#")]
+    pub id: i64,
+    #[serde(borrow, rename = "TT")]
+    pub ty: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+pub(super) struct NamedAttribute<'a> {
+    #[serde(borrow, rename = "N")]
+    pub name: Cow<'a, str>,
+    #[serde(borrow, rename = "AT")]
+    pub value: Tagged<'a>,
+}
+
+/// A type or an attribute: a kind such as `0.a_i32`, and a payload whose form depends on it.
+#[derive(Deserialize)]
+pub(super) struct Tagged<'a> {
+    #[serde(borrow, rename = "#")]
+    kind: Cow<'a, str>,
+    #[serde(borrow, rename = "D")]
+    payload: Option<&'a RawValue>,
+    /// `INF`, `-INF` or `NaN`, which JSON has no numbers for.
+    #[serde(borrow, rename = "VD")]
+    non_finite: Option<Cow<'a, str>>,
+}
+
+#[derive(Clone)]
+pub(super) enum Type {
+    Tensor(Option<Declared>),
+    Array(Option<Declared>),
+    /// A list of tensors.
+    Vector(Vec<Option<Declared>>),
+}
+
+impl<'a> Tagged<'a> {
+    /// The kind without its dialect number.
+    fn kind(&self) -> &str {
+        self.kind.split_once('.').map_or(&self.kind, |(_, kind)| kind)
+    }
+
+    fn payload<T: Deserialize<'a>>(&self) -> Result<T> {
+        parse(self.payload.map_or("null", RawValue::get))
+    }
+
+    pub fn to_type(&self) -> Result<Type> {
+        Ok(match self.kind() {
+            "t_vec" => {
+                let items = self.payload::<List<Tagged>>()?.0;
+                Type::Vector(items.iter().map(Tagged::to_declared).collect::<Result<_>>()?)
+            }
+            "t_dense_tensor_array" => Type::Array(self.to_declared()?),
+            _ => Type::Tensor(self.to_declared()?),
+        })
+    }
+
+    fn to_declared(&self) -> Result<Option<Declared>> {
+        if !matches!(self.kind(), "t_dtensor" | "t_dense_tensor_array") {
+            return Ok(None);
+        }
+        let [element, dims, ..] = self.payload::<List<&RawValue>>()?.0[..] else {
+            bail!(Model, "a tensor type lacks its element type or its shape");
+        };
+        let element = ElementType::from_pir_type(parse::<Tagged>(element.get())?.kind());
+        let dims = parse::<List<i64>>(dims.get())?.0;
+        Ok(element.map(|element| Declared { element, dims }))
+    }
+
+    pub fn to_attribute(&self) -> Result<Attribute> {
+        match self.kind() {
+            "a_array" => {
+                let items = self.payload::<List<Tagged>>()?.0;
+                Ok(Attribute::list(items.iter().map(Tagged::to_item).collect::<Result<_>>()?))
+            }
+            "a_intarray" => Ok(Attribute::Ints(self.payload::<List<i64>>()?.0)),
+            _ => self.to_item(),
+        }
+    }
+
+    fn to_item(&self) -> Result<Attribute> {
+        if let Some(text) = &self.non_finite {
+            return Ok(text.parse().map_or_else(|_| Attribute::Text(text.to_string()), Attribute::Float));
+        }
+        Ok(match self.kind() {
+            "a_bool" => Attribute::Bool(self.payload()?),
+            "a_i32" | "a_i64" | "a_index" => Attribute::Int(self.payload()?),
+            "a_f32" | "a_f64" => Attribute::Float(self.payload()?),
+            "a_str" | "a_dtype" | "a_layout" | "a_tensorname" => Attribute::Text(self.payload()?),
+            "a_scalar" => scalar(self.payload::<(IgnoredAny, &RawValue)>()?.1.get())?,
+            // Only a converter that needs such a value should fail.
+            other => Attribute::Text(format!("<{other}>")),
+        })
+    }
+}
+
+fn scalar(text: &str) -> Result<Attribute> {
+    let whole = text.parse().map(Attribute::Int).ok().or(text.parse().map(Attribute::Bool).ok());
+    whole.map_or_else(|| parse(text).map(Attribute::Float), Ok)
+}

@@ -1,0 +1,133 @@
+//! Gives each parameter its value, as a slice of the mapped file.
+//!
+//! A stored tensor is `u32 0, u64 levels, LoD levels, u32 0, i32 n, TensorDesc[n], elements`. It has no
+//! name: a combined file holds the tensors in the order of the parameters' sorted names.
+
+use std::path::{Path, PathBuf};
+
+use bytes::{Buf, Bytes, TryGetError};
+use umiak_ir::{Context, Error, Result, Tensor, bail, ensure, error};
+
+use super::locate::{Store, stays_inside};
+use super::{legacy, proto, sniff};
+use crate::code::{Code, Declared, VarId, Variable};
+use crate::limits;
+
+const OTHER_MODEL: &str = "these are probably another model's weights";
+
+fn parameters_by_name(code: &Code) -> Vec<VarId> {
+    let mut parameters: Vec<VarId> = code.variable_ids().filter(|&id| code[id].is_parameter).collect();
+    parameters.sort_by(|&a, &b| code[a].name.cmp(&code[b].name));
+    parameters
+}
+
+/// Reads the one file that holds all parameters.
+pub(super) fn attach_combined(code: &mut Code, mut file: Bytes) -> Result<()> {
+    let parameters = parameters_by_name(code);
+    if parameters.is_empty() && file.is_empty() {
+        return Ok(());
+    }
+    sniff::refuse_foreign(&file)?;
+    for (index, &id) in parameters.iter().enumerate() {
+        ensure!(
+            !file.is_empty(),
+            Model,
+            "it ends after {index} of the graph's {} parameters, so `{}` is missing; it is cut short, or \
+             holds another model's weights",
+            parameters.len(),
+            code[id].name
+        );
+        attach(&mut code[id], &mut file)?;
+    }
+    let count = parameters.len();
+    ensure!(file.is_empty(), Model, "it holds more than the graph's {count} parameters; {OTHER_MODEL}");
+    Ok(())
+}
+
+/// Reads Paddle 1.x's one file for each parameter, and returns the files that are there.
+pub(super) fn attach_separate(code: &mut Code, store: &Store, graph: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for id in parameters_by_name(code) {
+        let name = Path::new(&code[id].name);
+        ensure!(
+            stays_inside(name),
+            Model,
+            "{}: the parameter name `{}` points outside the model's folder",
+            graph.display(),
+            name.display()
+        );
+        let path = graph.with_file_name(name);
+        if store.has(&path) {
+            let mut read = || {
+                let mut file = store.read(&path)?;
+                sniff::refuse_foreign(&file)?;
+                attach(&mut code[id], &mut file)
+            };
+            read().context(|| path.display())?;
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
+fn attach(parameter: &mut Variable, file: &mut Bytes) -> Result<()> {
+    let name = &parameter.name;
+    let (stored, elements) = next_tensor(file).context(|| format!("parameter `{name}`"))?;
+    if let Some(declared) = &parameter.declared {
+        ensure!(
+            fits(declared, &stored),
+            Model,
+            "the graph has `{name}` as {}{:?}, but the file has {}{:?} in its place; {OTHER_MODEL}",
+            declared.element,
+            declared.dims,
+            stored.element,
+            stored.dims
+        );
+    }
+    // An unsupported element type matters only if something reads the parameter.
+    if let Ok(dtype) = stored.element.dtype() {
+        let shape: Vec<usize> = stored.dims.iter().map(|&dim| dim as usize).collect();
+        parameter.weights = Some(Tensor::from_bytes(dtype, &shape, elements)?);
+    }
+    Ok(())
+}
+
+/// Element types are not compared: quantizers store weights in another type than the graph declares.
+fn fits(declared: &Declared, stored: &Declared) -> bool {
+    let is_single = |dims: &[i64]| dims.iter().all(|&dim| dim == 1);
+    let same_extents = declared.dims.iter().zip(&stored.dims).all(|(&want, &have)| want == have || want < 0);
+    (declared.dims.len() == stored.dims.len() && same_extents)
+        || (is_single(&declared.dims) && is_single(&stored.dims))
+        || (declared.dims.is_empty() && stored.dims.len() == 1) // observers' scales are declared without a shape
+}
+
+fn next_tensor(file: &mut Bytes) -> Result<(Declared, Bytes)> {
+    const FOREIGN: &str = "the file is damaged, or is not Paddle weights (.pdiparams)";
+    let cut = |_: TryGetError| cut_short();
+    ensure!(file.try_get_u32_le().map_err(cut)? == 0, Model, "{FOREIGN}");
+    let levels = file.try_get_u64_le().map_err(cut)?;
+    ensure!(levels <= limits::RANK as u64, Model, "{FOREIGN}");
+    for _ in 0..levels {
+        let length = file.try_get_u64_le().map_err(cut)?;
+        take(file, length)?;
+    }
+    ensure!(file.try_get_u32_le().map_err(cut)? == 0, Model, "{FOREIGN}");
+    let length = file.try_get_u32_le().map_err(cut)?;
+    ensure!(length as usize <= limits::FIELDS, Model, "{FOREIGN}");
+    let desc = proto::decode(&take(file, length.into())?, limits::FIELDS);
+    let stored = legacy::declared(desc.map_err(|_| error!(Model, "{FOREIGN}"))?)?;
+    limits::check_shape(&stored.dims)?;
+    if stored.dims.contains(&-1) {
+        bail!(Model, "its stored shape {:?} has a negative extent", stored.dims);
+    }
+    let elements = take(file, stored.dims.iter().product::<i64>() as u64 * stored.element.size as u64)?;
+    Ok((stored, elements))
+}
+
+fn take(file: &mut Bytes, length: u64) -> Result<Bytes> {
+    if length > file.len() as u64 { Err(cut_short()) } else { Ok(file.split_to(length as usize)) }
+}
+
+fn cut_short() -> Error {
+    error!(Model, "the file ends inside it, so it is truncated; download or copy it again")
+}
