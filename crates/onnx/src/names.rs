@@ -29,34 +29,27 @@ impl Names {
 /// Gives equal extents one name, which lets runtimes reuse buffers and fuse more.
 #[derive(Default)]
 pub struct Extents {
-    names: Names,
     named: FxHashMap<Dim, String>,
 }
 
 impl Extents {
-    /// Names the dynamic axes of the inputs after them, as in `x_dim0`.
+    /// Names the dynamic axes of the inputs as Paddle2ONNX does, since its callers look for those names.
     pub fn of_inputs(graph: &Graph) -> Self {
         let mut extents = Self::default();
-        for port in graph.inputs() {
-            for (axis, dim) in
-                graph.shape(port.value).iter().enumerate().filter(|(_, dim)| dim.known().is_none())
-            {
-                extents.name(dim, || format!("{}_dim{axis}", port.name));
-            }
+        for dim in graph.inputs().iter().flat_map(|port| graph.shape(port.value)) {
+            extents.name(dim, "DynamicDimension.");
         }
         extents
     }
 
-    fn name(&mut self, dim: &Dim, wanted: impl FnOnce() -> String) -> String {
-        self.named.entry(dim.clone()).or_insert_with(|| self.names.claim(&wanted())).clone()
+    fn name(&mut self, dim: &Dim, prefix: &str) -> Option<String> {
+        let number = self.named.len();
+        let name = || self.named.entry(dim.clone()).or_insert_with(|| format!("{prefix}{number}")).clone();
+        dim.known().is_none().then(name)
     }
 
     pub fn describe(&mut self, name: &str, ty: &Type) -> ValueInfo {
-        let dimension = |dim: &Dim| {
-            let number = self.named.len();
-            let param = dim.known().is_none().then(|| self.name(dim, || format!("dim{number}")));
-            Dimension { value: dim.known(), param }
-        };
+        let dimension = |dim: &Dim| Dimension { value: dim.known(), param: self.name(dim, "dim") };
         let shape = TensorShape { dim: ty.shape.iter().map(dimension).collect() };
         let tensor = TensorType { elem_type: data_type(ty.dtype), shape };
         ValueInfo { name: name.into(), value_type: TypeProto { tensor } }

@@ -76,9 +76,10 @@ fn wants_decomposition(graph: &Graph, node: &Node, dialect: Dialect) -> bool {
     match node.op {
         // As arithmetic these would silently lose the integer kernels.
         Op::Quantize { .. } | Op::Dequantize { .. } => false,
+        // Bits are summed in the end, and ONNX Runtime sums int64 in floating point.
+        Op::Binary(Binary::And | Binary::Or | Binary::Xor) => false,
         // These are far slower in pieces, so a newer opset is the better way where there is a choice.
-        Op::Binary(Binary::And | Binary::Or | Binary::Xor)
-        | Op::ScatterElements { .. }
+        Op::ScatterElements { .. }
         | Op::ScatterNd { .. }
         | Op::Unique { .. }
         | Op::Resize { .. }

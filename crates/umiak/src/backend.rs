@@ -1,0 +1,55 @@
+//! The back ends that run a model.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use umiak_ir::{Evaluator, Executor, Graph, Result, bail};
+
+use crate::{Options, Target};
+
+/// What runs a model. All but the CPU load their makers' libraries when first used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, ValueEnum)]
+#[non_exhaustive]
+pub enum Backend {
+    /// Umiak's own evaluator, which needs no library
+    #[default]
+    Cpu,
+    /// Umiak's own kernels on an NVIDIA GPU
+    Cuda,
+    /// The ONNX output, in ONNX Runtime's CPU provider
+    #[value(name = "onnxruntime")]
+    OnnxRuntime,
+    /// A TensorRT engine
+    #[value(name = "tensorrt")]
+    TensorRt,
+    /// The TensorRT layer plan, executed on the CPU to check it
+    #[value(name = "tensorrt-plan")]
+    TensorRtPlan,
+}
+
+impl Backend {
+    /// The runtime that a graph for this back end is shaped for.
+    pub(crate) fn target(self) -> Option<Target> {
+        match self {
+            Self::Cpu | Self::Cuda => None,
+            Self::OnnxRuntime => Some(Target::OnnxRuntime),
+            Self::TensorRt | Self::TensorRtPlan => Some(Target::TensorRt),
+        }
+    }
+
+    /// Makes a compiled graph ready to run.
+    pub(crate) fn executor(self, graph: Graph, _options: &Options) -> Result<Box<dyn Executor>> {
+        Ok(match self {
+            Self::Cpu => Box::new(Evaluator::new(graph)),
+            Self::OnnxRuntime => Box::new(umiak_onnx::Runtime::new(&graph)?),
+            _ => bail!(Unavailable, "this build has no {self} back end"),
+        })
+    }
+}
+
+/// The name on the command line, such as `onnxruntime`.
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().unwrap_or_default().get_name())
+    }
+}

@@ -1,0 +1,42 @@
+//! A compiler for PaddlePaddle inference models that needs no Paddle.
+//!
+//! Open a [`Model`], then write it as ONNX or run it in a [`Session`]:
+//!
+//! ```no_run
+//! use umiak::{Backend, Model, OnnxOptions, Options, Tensor};
+//!
+//! let model = Model::open("ch_PP-OCRv4_rec_infer")?;
+//! model.to_onnx(&Options::default(), &OnnxOptions::default())?.save("rec.onnx")?;
+//!
+//! let session = model.session(Backend::Cpu, &Options::default())?;
+//! let image = Tensor::new(&[1, 3, 48, 320], &vec![0.0f32; 3 * 48 * 320])?;
+//! let outputs = session.run(&[("x", image)])?;
+//! println!("{:?}", outputs[0].shape());
+//! # Ok::<(), umiak::Error>(())
+//! ```
+//!
+//! Warnings and details of what was done go to the [`log`] crate.
+
+#![warn(missing_docs)]
+
+mod backend;
+#[doc(hidden)]
+pub mod cli;
+mod dtype;
+mod inspect;
+mod model;
+mod npy;
+mod onnx;
+mod options;
+mod session;
+mod tensor;
+
+pub use backend::Backend;
+pub use dtype::{DType, Element};
+pub use inspect::{Inspection, Refusal};
+pub use model::Model;
+pub use onnx::{Onnx, OnnxOptions, Target};
+pub use options::{Options, Precision};
+pub use session::{Session, TensorInfo};
+pub use tensor::{Feed, Tensor};
+pub use umiak_ir::{Error, ErrorKind, Result};

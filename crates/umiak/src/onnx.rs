@@ -1,0 +1,97 @@
+//! Writing a model as ONNX.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use umiak_ir::Result;
+use umiak_onnx::Opset;
+
+use crate::model::refuse_to_overwrite;
+use crate::{Model, Options};
+
+/// The runtime that an ONNX file is shaped for. Every target gets standard ONNX.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Target {
+    /// ONNX Runtime, on any processor
+    #[default]
+    #[value(name = "onnxruntime")]
+    OnnxRuntime,
+    /// NVIDIA's ONNX parser, as in trtexec
+    #[value(name = "tensorrt")]
+    TensorRt,
+    /// OpenVINO
+    #[value(name = "openvino")]
+    OpenVino,
+    /// Rockchip's RKNN toolkit
+    Rknn,
+}
+
+/// How to write ONNX. Start from `OnnxOptions::default()` and set fields.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OnnxOptions {
+    /// From 10 to 23. `None` is 17, raised if the model needs more.
+    pub opset: Option<u32>,
+    /// Raises an `opset` that is too low for the model, instead of refusing it.
+    pub raise_opset: bool,
+    /// The runtime that the file is for.
+    pub target: Target,
+    /// Puts the weights in a file of their own, as is always done over 2 GB.
+    pub external_data: bool,
+}
+
+/// A model converted to ONNX. Unchanged weights are still those of the mapped Paddle file.
+pub struct Onnx {
+    model: umiak_onnx::Model,
+    external_data: bool,
+    sources: Vec<PathBuf>,
+}
+
+impl Model {
+    /// Converts the model to ONNX. The same model and options always give the same bytes.
+    pub fn to_onnx(&self, options: &Options, onnx: &OnnxOptions) -> Result<Onnx> {
+        let opset = match onnx.opset {
+            Some(opset) if onnx.raise_opset => Opset::AtLeast(opset),
+            Some(opset) => Opset::Exactly(opset),
+            None => Opset::default(),
+        };
+        let target = match onnx.target {
+            Target::OnnxRuntime => umiak_onnx::Target::OnnxRuntime,
+            Target::TensorRt => umiak_onnx::Target::TensorRt,
+            Target::OpenVino => umiak_onnx::Target::OpenVino,
+            Target::Rknn => umiak_onnx::Target::Rknn,
+        };
+        let model = umiak_onnx::export(&self.compile(options, Some(onnx.target))?, opset, target)?;
+        Ok(Onnx { model, external_data: onnx.external_data, sources: self.files().to_vec() })
+    }
+}
+
+impl Onnx {
+    /// The opset that was used.
+    pub fn opset(&self) -> u32 {
+        self.model.opset()
+    }
+
+    /// The number of nodes, those in loops and branches included.
+    pub fn node_count(&self) -> usize {
+        self.model.node_count()
+    }
+
+    /// Writes the file, or leaves an older one whole. Gives its path, then that of any external data.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        refuse_to_overwrite(path.as_ref(), &self.sources)?;
+        self.model.save(path.as_ref(), self.external_data)
+    }
+
+    /// The contents of the file. A model over 2 GB can only be saved.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.model.to_bytes()
+    }
+}
+
+impl fmt::Debug for Onnx {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Onnx").field("opset", &self.opset()).field("nodes", &self.node_count()).finish()
+    }
+}

@@ -1,0 +1,51 @@
+//! The options that every way of compiling a model shares.
+
+use crate::Feed;
+
+/// The floating-point type that a model computes in. Inputs and outputs keep their types.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The model's own types, never TF32
+    #[default]
+    Fp32,
+    /// Half precision, except where that would overflow or lose accuracy
+    Fp16,
+}
+
+/// How to compile a model. Start from `Options::default()` and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Replaces the shapes of the named inputs. `None` is a free axis.
+    pub input_shapes: Vec<(String, Vec<Option<usize>>)>,
+    /// Cuts the graph at these values. When empty, the model's own outputs are kept.
+    pub outputs: Vec<String>,
+    /// Passes Paddle operators through to ONNX, as in `("my_op", "com.example.MyOp")`.
+    pub custom_ops: Vec<(String, String)>,
+    /// The type to compute in.
+    pub precision: Precision,
+    /// With FP16, patterns for the Paddle operator types or output names that stay in FP32.
+    pub keep_fp32: Vec<String>,
+    /// With FP16, inputs on which layers that overflow are found and left in FP32.
+    pub samples: Vec<Feed>,
+    /// Whether to apply the rewrite rules. On by default.
+    pub optimize: bool,
+    /// Makes up the weights, so that a graph file alone can be timed.
+    pub(crate) seeded_weights: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            input_shapes: Vec::new(),
+            outputs: Vec::new(),
+            custom_ops: Vec::new(),
+            precision: Precision::default(),
+            keep_fp32: Vec::new(),
+            samples: Vec::new(),
+            optimize: true,
+            seeded_weights: false,
+        }
+    }
+}
