@@ -3,6 +3,7 @@
 mod builder;
 mod control;
 mod kernels;
+mod robustness;
 mod shapes;
 
 use umiak_ir::{Builder, Evaluator, Executor, Graph, Tensor, Value};
