@@ -12,7 +12,7 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 use rustc_hash::FxHasher;
 use umiak_ir::{AtomicFile, Context, Result, ensure, error, interrupt, write_atomically};
 
-use crate::proto::{GraphProto, ModelHeader, OperatorSetId, StringEntry, TensorProto, field};
+use crate::proto::{ModelHeader, OperatorSetId, StringEntry, TensorProto, field};
 
 /// What protobuf readers accept.
 const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
@@ -25,36 +25,19 @@ const CHUNK_BYTES: usize = 16 << 20;
 
 /// An ONNX model that has not been written yet.
 pub struct Model {
-    header: ModelHeader,
     /// The encoded main graph, without its initializers.
-    graph: Bytes,
-    initializers: Vec<TensorProto>,
-    opset: u32,
-    node_count: usize,
+    pub(crate) graph: Bytes,
+    pub(crate) initializers: Vec<TensorProto>,
+    pub(crate) opset: u32,
+    pub(crate) custom_domains: BTreeSet<String>,
+    pub(crate) node_count: usize,
+    pub(crate) ranges: Vec<(String, f32)>,
 }
 
 /// A file's contents, as pieces that share the memory of the weights.
 type Pieces = Vec<Bytes>;
 
 impl Model {
-    pub(crate) fn new(
-        graph: GraphProto,
-        initializers: Vec<TensorProto>,
-        opset: u32,
-        custom_domains: BTreeSet<String>,
-        node_count: usize,
-    ) -> Self {
-        let standard = OperatorSetId { domain: String::new(), version: opset.into() };
-        let custom = custom_domains.into_iter().map(|domain| OperatorSetId { domain, version: 1 });
-        let header = ModelHeader {
-            ir_version: ir_version(opset),
-            producer_name: "umiak".into(),
-            producer_version: env!("CARGO_PKG_VERSION").into(),
-            opset_import: [standard].into_iter().chain(custom).collect(),
-        };
-        Self { header, graph: graph.encode_to_vec().into(), initializers, opset, node_count }
-    }
-
     pub fn opset(&self) -> u32 {
         self.opset
     }
@@ -62,6 +45,11 @@ impl Model {
     /// Those in nested graphs count too.
     pub fn node_count(&self) -> usize {
         self.node_count
+    }
+
+    /// The name and calibrated range of each value of the main graph that has one.
+    pub fn ranges(&self) -> &[(String, f32)] {
+        &self.ranges
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
@@ -127,6 +115,18 @@ impl Model {
         (references, data)
     }
 
+    fn header(&self) -> ModelHeader {
+        let standard = OperatorSetId { domain: String::new(), version: self.opset.into() };
+        let custom =
+            self.custom_domains.iter().map(|domain| OperatorSetId { domain: domain.clone(), version: 1 });
+        ModelHeader {
+            ir_version: ir_version(self.opset),
+            producer_name: "umiak".into(),
+            producer_version: env!("CARGO_PKG_VERSION").into(),
+            opset_import: [standard].into_iter().chain(custom).collect(),
+        }
+    }
+
     /// Protobuf fields may come in any order, so each payload follows the rest of its message.
     fn encode(&self, initializers: &[TensorProto]) -> Pieces {
         let mut graph = vec![self.graph.clone()];
@@ -137,7 +137,7 @@ impl Model {
             );
             graph.extend(nested(field::GRAPH_INITIALIZER, fields));
         }
-        [vec![self.header.encode_to_vec().into()], nested(field::MODEL_GRAPH, graph)].concat()
+        [vec![self.header().encode_to_vec().into()], nested(field::MODEL_GRAPH, graph)].concat()
     }
 }
 

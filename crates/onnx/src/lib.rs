@@ -26,6 +26,12 @@ use lower::{Legalized, legalize};
 pub const OPSETS: RangeInclusive<u32> = 10..=23;
 const DEFAULT_OPSET: u32 = 17;
 
+/// The Paddle operators that ONNX output limits in some way, for the operator table.
+pub const RESTRICTED: &[(&[&str], &str)] = &[
+    (&["quantize_linear", "dequantize_linear"], "per-channel scales need opset 13"),
+    (&["roi_align", "gaussian", "uniform", "randint"], "ONNX Runtime loads it only up to opset 21"),
+];
+
 /// Which opset to write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Opset {

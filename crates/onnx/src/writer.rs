@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 
+use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 use umiak_ir::{Block, DType, Graph, Node, Op, Result, Tensor, Type, Value, ensure, error, interrupt};
 
@@ -28,8 +29,15 @@ pub fn write(graph: &Graph, dialect: Dialect) -> Result<Model> {
         node_count: 0,
     };
     let mut main = writer.main_graph()?;
-    let weights = [mem::take(&mut main.initializer), writer.weights].concat();
-    Ok(Model::new(main, weights, dialect.opset, writer.domains, writer.node_count))
+    let ranges = writer.ranges();
+    Ok(Model {
+        initializers: [mem::take(&mut main.initializer), writer.weights].concat(),
+        graph: main.encode_to_vec().into(),
+        opset: dialect.opset,
+        custom_domains: writer.domains,
+        node_count: writer.node_count,
+        ranges,
+    })
 }
 
 struct Writer<'a> {
@@ -85,6 +93,12 @@ impl Writer<'_> {
             self.scope.proto.output.push(output);
         }
         Ok(self.close("main".into(), Scope::default()))
+    }
+
+    fn ranges(&self) -> Vec<(String, f32)> {
+        let (graph, main) = (self.graph, self.graph.main());
+        let values = main.params.iter().chain(graph.nodes(main).flat_map(|node| &node.outputs));
+        values.filter_map(|&value| self.value_names[value.index()].clone().zip(graph.range(value))).collect()
     }
 
     /// The body of an `If` or a `Loop`. Each result has to come from a node of its own inside it.

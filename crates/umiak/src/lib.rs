@@ -27,6 +27,7 @@ mod inspect;
 mod model;
 mod npy;
 mod onnx;
+mod operators;
 mod options;
 mod session;
 mod tensor;

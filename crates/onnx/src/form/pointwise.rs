@@ -2,7 +2,7 @@
 
 use umiak_ir::{Activation, Binary, DType, Tensor, Unary};
 
-use super::{Lack, Site, Spelling, require};
+use super::{Lack, Operand, Site, Spelling, require};
 use crate::Target;
 
 pub fn unary(site: &Site, kind: Unary) -> Spelling {
@@ -56,6 +56,10 @@ pub fn binary(site: &Site, kind: Binary) -> Spelling {
         Binary::PRelu => {
             require(site.graph.ty(site.inputs[0]) == site.result_type() && dtype != DType::F64)?;
             site.plain("PRelu")
+        }
+        // This caps quantized levels between integer kernels, where casts would cost more than the cap.
+        Binary::Min if dtype == DType::U8 && site.opset >= 12 && site.graph.rank(site.inputs[1]) == 0 => {
+            site.on_first("Clip").operand(Operand::Absent).operand(site.inputs[1])
         }
         Binary::Min | Binary::Max if dtype.is_integer() => site.since(12).map(|()| site.plain(&name))?,
         Binary::And | Binary::Or | Binary::Xor if dtype != DType::Bool => {

@@ -35,12 +35,14 @@ macro_rules! commands {
 mod completions;
 mod convert;
 mod inspect;
+mod ops;
 mod run;
 
 commands! {
     Convert => convert,
     Run => run,
     Inspect => inspect,
+    Ops => ops,
     Completions => completions,
 }
 
