@@ -3,6 +3,7 @@
 //! [`optimize`] applies the rewrite rules, [`to_half`] converts a graph to FP16, and [`decompose`]
 //! lowers the operators that a back end lacks.
 
+mod blocked;
 mod decompose;
 mod half;
 mod loops;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use umiak_ir::{Graph, Result};
 
-use crate::{loops, rewriter, rules};
+use crate::{blocked, loops, rewriter, rules};
 
 /// Real models settle in three or four rounds. The bound keeps the time linear for any graph.
 const MAX_ROUNDS: usize = 8;
@@ -52,7 +52,7 @@ pub fn optimize(graph: &Graph, options: &OptimizeOptions) -> Result<Graph> {
     Ok(optimized)
 }
 
-pub(crate) fn optimize_with_report(graph: &Graph, _options: &OptimizeOptions) -> Result<(Graph, Report)> {
+pub(crate) fn optimize_with_report(graph: &Graph, options: &OptimizeOptions) -> Result<(Graph, Report)> {
     let mut report = Report::default();
     let mut graph = rewriter::sweep(graph, rules::SHARED, &mut report)?;
     for _ in 1..MAX_ROUNDS {
@@ -62,6 +62,9 @@ pub(crate) fn optimize_with_report(graph: &Graph, _options: &OptimizeOptions) ->
         if before == (report.total(), graph.all_nodes().len()) {
             break;
         }
+    }
+    if options.target == Target::OnnxRuntime {
+        graph = blocked::pad_channels(graph, &mut report)?;
     }
     Ok((graph, report))
 }
