@@ -1,0 +1,161 @@
+// Convolution and matrix product as one implicit GEMM, for any GPU: rows are output pixels, columns are
+// filters, and the depth runs over taps and channels. FP16 and INT8 use warp-level tensor-core
+// instructions; FP32 uses plain multiply-adds, so that it is true FP32.
+//
+// The depth is walked in slabs of SLAB bytes, with STAGES of them in flight. blockIdx.y is the batch or group.
+
+constexpr int THREADS = WARPS_M * WARPS_N * 32;
+constexpr int CHUNKS = SLAB / 16;
+constexpr int CHUNK_ELEMENTS = 16 / sizeof(Element);
+constexpr int ROWS_PER_PASS = THREADS / CHUNKS;
+constexpr int INPUT_PASSES = TILE_M / ROWS_PER_PASS;
+constexpr int BLOCKS_M = TILE_M / WARPS_M / 16;
+constexpr int BLOCKS_N = TILE_N / WARPS_N / 8;
+constexpr int STAGE_BYTES = (TILE_M + TILE_N) * SLAB;
+
+// Spreads the same chunk of eight successive rows over all banks.
+INLINE int swizzled(int row, int chunk) { return row * SLAB + (chunk ^ row / (128 / SLAB) % CHUNKS) * 16; }
+
+// The top left corner of the window that makes one output row.
+struct Window {
+  int offset, y, x;
+
+  INLINE void place(const Params& p, u32 row) {
+    if (IS_MATRIX) {
+      offset = row * p.input.stride[2];
+    } else {
+      x = p.out_width.take(row) * p.stride[1] - p.padding[1];
+      y = p.out_height.take(row) * p.stride[0] - p.padding[0];
+      offset = row * p.input.stride[0] + y * p.input.stride[1] + x * p.input.stride[2];
+    }
+  }
+};
+
+INLINE void fetch_input(const Params& p, const Window (&windows)[INPUT_PASSES], int slab, u32 stage) {
+  const Element* input = p.input.data + blockIdx.y * p.input_batch_stride;
+  int chunk = threadIdx.x % CHUNKS;
+  u32 depth = (slab * CHUNKS + chunk) * CHUNK_ELEMENTS;
+  int offset = depth, dy = 0, dx = 0;
+  if (!IS_MATRIX) {
+    u32 tap = depth;
+    int channel = p.channels.take(tap);
+    dx = p.filter_width.take(tap) * p.dilation[1];
+    dy = tap * p.dilation[0];
+    offset = dy * p.input.stride[1] + dx * p.input.stride[2] + channel;
+  }
+  UNROLL for (int pass = 0; pass < INPUT_PASSES; pass++) {
+    const Window& window = windows[pass];
+    bool valid = depth < p.depth;
+    if (!IS_MATRIX) valid &= u32(window.y + dy) < p.input.size[1] && u32(window.x + dx) < p.input.size[2];
+    int row = pass * ROWS_PER_PASS + threadIdx.x / CHUNKS;
+    copy_async(stage + swizzled(row, chunk), input + (valid ? window.offset + offset : 0), valid);
+  }
+}
+
+INLINE void fetch_filters(const Params& p, int first_col, int slab, u32 stage) {
+  const Element* filters = p.filters + blockIdx.y * p.filter_batch_stride;
+  int chunk = threadIdx.x % CHUNKS;
+  int depth = (slab * CHUNKS + chunk) * CHUNK_ELEMENTS;
+  UNROLL for (int first = 0; first < TILE_N; first += ROWS_PER_PASS) {
+    int row = first + threadIdx.x / CHUNKS;
+    if (TILE_N % ROWS_PER_PASS != 0 && row >= TILE_N) break;
+    bool valid = depth < p.depth && first_col + row < p.packed_cols;
+    const Element* from = filters + (valid ? (first_col + row) * p.depth + depth : 0);
+    copy_async(stage + TILE_M * SLAB + swizzled(row, chunk), from, valid);
+  }
+}
+
+template <class Sum> INLINE void multiply_on_tensor_cores(Sum (&sums)[BLOCKS_M][BLOCKS_N][4], u32 stage, int row, int col) {
+  int lane = threadIdx.x % 32;
+  UNROLL for (int chunk = 0; chunk < CHUNKS; chunk += 2) {
+    u32 a[BLOCKS_M][4], b[4];
+    UNROLL for (int m = 0; m < BLOCKS_M; m++)
+      load_fragments(a[m], stage + swizzled(row + m * 16 + lane % 16, chunk + lane / 16));
+    UNROLL for (int n = 0; n < BLOCKS_N; n += 2) {
+      int filter = col + n * 8 + lane / 16 * 8 + lane % 8;
+      load_fragments(b, stage + TILE_M * SLAB + swizzled(filter, chunk + lane / 8 % 2));
+      UNROLL for (int m = 0; m < BLOCKS_M; m++) {
+        multiply_fragments(sums[m][n], a[m], b[0], b[1]);
+        multiply_fragments(sums[m][n + 1], a[m], b[2], b[3]);
+      }
+    }
+  }
+}
+
+// Each thread owns the same sums as it would on tensor cores.
+template <class Sum> INLINE void multiply_in_fp32(Sum (&sums)[BLOCKS_M][BLOCKS_N][4], const u8* stage, int row, int col) {
+  int lane = threadIdx.x % 32;
+  _Pragma("unroll 1") for (int chunk = 0; chunk < CHUNKS; chunk++) {
+    float4 a[BLOCKS_M * 2];
+    UNROLL for (int m = 0; m < BLOCKS_M * 2; m++)
+      a[m] = *reinterpret_cast<const float4*>(stage + swizzled(row + m * 8 + lane / 4, chunk));
+    UNROLL for (int n = 0; n < BLOCKS_N * 2; n++) {
+      int filter = col + n / 2 * 8 + lane % 4 * 2 + n % 2;
+      float4 b = *reinterpret_cast<const float4*>(stage + TILE_M * SLAB + swizzled(filter, chunk));
+      UNROLL for (int m = 0; m < BLOCKS_M * 2; m++) {
+        Sum& sum = sums[m / 2][n / 2][m % 2 * 2 + n % 2];
+        sum = fmaf(a[m].w, b.w, fmaf(a[m].z, b.z, fmaf(a[m].y, b.y, fmaf(a[m].x, b.x, sum))));
+      }
+    }
+  }
+}
+
+INLINE void finish(const Params& p, const Sum (&sums)[BLOCKS_M][BLOCKS_N][4], int first_row, int first_col) {
+  int lane = threadIdx.x % 32;
+  int row_base = blockIdx.y * p.batch_rows;
+  UNROLL for (int group = 0; group < BLOCKS_N / 4; group++) {
+    int col = first_col + group * 32 + lane % 4 * 8;
+    if (col >= p.cols) break;
+    col += blockIdx.y * p.batch_cols;
+    Output::Columns columns;
+    columns.load(p, col);
+    Output outputs[BLOCKS_M * 2];
+    UNROLL for (int m = 0; m < BLOCKS_M * 2; m++)
+      outputs[m].load(p, row_base + min(first_row + m * 8 + lane / 4, p.rows - 1), col);
+    UNROLL for (int m = 0; m < BLOCKS_M * 2; m++) {
+      float values[8];
+      UNROLL for (int i = 0; i < 8; i++) values[i] = sums[m / 2][group * 4 + i / 2][m % 2 * 2 + i % 2];
+      int row = first_row + m * 8 + lane / 4;
+      if (row < p.rows) outputs[m].store(p, columns, row_base + row, col, values);
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_constant__ Params p) {
+  extern __shared__ __align__(128) u8 stages[];
+  release_next_kernel();
+  u32 tile = blockIdx.x;
+  int first_col = p.tiles_n.take(tile) * TILE_N, first_row = tile * TILE_M;
+  int warp = threadIdx.x / 32;
+  int warp_row = warp / WARPS_N * BLOCKS_M * 16, warp_col = warp % WARPS_N * BLOCKS_N * 8;
+  int slabs = (p.depth * sizeof(Element) + SLAB - 1) / SLAB;
+  u32 base = shared_address(stages);
+
+  Window windows[INPUT_PASSES];
+  UNROLL for (int pass = 0; pass < INPUT_PASSES; pass++)
+    windows[pass].place(p, min(first_row + pass * ROWS_PER_PASS + int(threadIdx.x) / CHUNKS, p.rows - 1));
+
+  if (!p.filters_are_constant) await_inputs();
+  for (int slab = 0; slab < min(STAGES - 1, slabs); slab++) fetch_filters(p, first_col, slab, base + slab * STAGE_BYTES);
+  await_inputs();
+  _Pragma("unroll 1") for (int slab = 0; slab < STAGES - 1; slab++) {
+    if (slab < slabs) fetch_input(p, windows, slab, base + slab * STAGE_BYTES);
+    commit_copies();
+  }
+
+  Sum sums[BLOCKS_M][BLOCKS_N][4] = {};
+  _Pragma("unroll 1") for (int slab = 0; slab < slabs; slab++) {
+    await_copies<STAGES - 2>();
+    __syncthreads();
+    int ahead = slab + STAGES - 1;
+    if (ahead < slabs) {
+      fetch_filters(p, first_col, ahead, base + ahead % STAGES * STAGE_BYTES);
+      fetch_input(p, windows, ahead, base + ahead % STAGES * STAGE_BYTES);
+    }
+    commit_copies();
+    int offset = slab % STAGES * STAGE_BYTES;
+    if constexpr (same_type<Element, float>) multiply_in_fp32(sums, stages + offset, warp_row, warp_col);
+    else multiply_on_tensor_cores(sums, base + offset, warp_row, warp_col);
+  }
+  finish(p, sums, first_row + warp_row, first_col + warp_col);
+}

@@ -1,0 +1,35 @@
+// Samples an image or a volume at the places that a grid gives.
+
+INLINE Result to_pixels(Result place, int extent) {
+  place = ALIGNS_CORNERS ? (place + 1) * Result(0.5) * (extent - 1) : (place + 1) * Result(0.5) * extent - Result(0.5);
+  if (REFLECTS) {
+    Result margin = ALIGNS_CORNERS ? 0 : 0.5, period = 2 * (ALIGNS_CORNERS ? extent - 1 : extent);
+    Result folded = period > 0 ? fmod(fabs(place + margin), period) : 0;
+    place = fmin(folded, period - folded) - margin;
+  }
+  // Even unclamped places are kept small enough for an int.
+  return CLAMPS ? clip<Result>(place, 0, extent - 1) : clip<Result>(place, -2, extent + 1);
+}
+
+INLINE void compute(const Params& p, const Position& at, Result (&values)[LANES]) {
+  constexpr int SPATIAL = RANK - 2;
+  Position in_grid = {at[0]};
+  UNROLL for (int d = 0; d < SPATIAL; d++) in_grid[d + 1] = at[d + 2];
+  Result place[SPATIAL];
+  UNROLL for (int d = 0; d < SPATIAL; d++) {
+    in_grid[RANK - 1] = SPATIAL - 1 - d;
+    place[d] = to_pixels(*p.grid.at(in_grid), p.x.size[d + 2]);
+  }
+  fill_lanes(values, Result(0));
+  UNROLL for (int corner = 0; corner < (IS_NEAREST ? 1 : 1 << SPATIAL); corner++) {
+    Position from = {at[0], at[1]};
+    Result weight = 1;
+    bool inside = true;
+    UNROLL for (int d = 0; d < SPATIAL; d++) {
+      from[d + 2] = IS_NEAREST ? int(rint(place[d])) : int(floor(place[d])) + (corner >> d & 1);
+      if (!IS_NEAREST) weight *= 1 - fabs(place[d] - from[d + 2]);
+      inside &= u32(from[d + 2]) < p.x.size[d + 2];
+    }
+    if (inside) add_lanes(p.x.at(from), weight, values);
+  }
+}

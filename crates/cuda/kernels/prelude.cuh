@@ -1,0 +1,179 @@
+// Types and helpers that every kernel starts with. NVRTC has no headers, so this stands alone.
+
+typedef signed char i8;
+typedef unsigned char u8;
+typedef short i16;
+typedef int i32;
+typedef unsigned int u32;
+typedef long long i64;
+typedef unsigned long long u64;
+
+#define INLINE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define INFINITY __int_as_float(0x7f800000)
+
+// FP16 is a storage type only: all arithmetic on it is done in FP32.
+struct half {
+  unsigned short bits;
+  half() = default;
+  INLINE explicit half(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  INLINE operator float() const {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+  }
+};
+
+INLINE u32 pack_halves(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return half(low).bits | u32(half(high).bits) << 16;
+#endif
+}
+
+template <class A, class B> constexpr bool same_type = false;
+template <class A> constexpr bool same_type<A, A> = true;
+
+template <int BYTES> struct Word { typedef uint4 Type; };
+template <> struct Word<8> { typedef uint2 Type; };
+template <> struct Word<4> { typedef u32 Type; };
+template <> struct Word<2> { typedef unsigned short Type; };
+template <> struct Word<1> { typedef u8 Type; };
+
+// N neighbouring elements, moved with the widest accesses that their size allows.
+template <class T, int N> struct Pack {
+  typedef typename Word<sizeof(T) * N>::Type Chunk;
+  static constexpr int CHUNKS = sizeof(T) * N / sizeof(Chunk);
+  union {
+    T lane[N];
+    Chunk chunk[CHUNKS];
+  };
+
+  INLINE void load(const T* from) {
+    UNROLL for (int i = 0; i < CHUNKS; i++) chunk[i] = reinterpret_cast<const Chunk*>(from)[i];
+  }
+  INLINE void store(T* to) const {
+    UNROLL for (int i = 0; i < CHUNKS; i++) reinterpret_cast<Chunk*>(to)[i] = chunk[i];
+  }
+  INLINE void clear() {
+    UNROLL for (int i = 0; i < CHUNKS; i++) chunk[i] = Chunk{};
+  }
+  // For operands that are strided or unaligned. Lanes from `count` on repeat the last element.
+  INLINE void gather(const T* from, int stride, int count) {
+    UNROLL for (int i = 0; i < N; i++) lane[i] = from[min(i, count - 1) * stride];
+  }
+  INLINE void scatter(T* to, int stride, int count) const {
+    UNROLL for (int i = 0; i < N; i++) if (i < count) to[i * stride] = lane[i];
+  }
+  template <class From> INLINE void set(const From (&values)[N]) {
+    if constexpr (same_type<T, half> && N % 2 == 0) {
+      UNROLL for (int i = 0; i < N / 2; i++)
+        reinterpret_cast<u32*>(chunk)[i] = pack_halves(values[2 * i], values[2 * i + 1]);
+    } else {
+      UNROLL for (int i = 0; i < N; i++) lane[i] = T(values[i]);
+    }
+  }
+};
+
+// Division of numbers below 2^31 by a divisor that the host prepared.
+struct Divisor {
+  u32 value, multiplier, shift;
+  INLINE u32 divide(u32 n) const { return (__umulhi(n, multiplier) + n) >> shift; }
+  // Returns n % value, and leaves n / value in n.
+  INLINE u32 take(u32& n) const {
+    u32 whole = n;
+    n = divide(n);
+    return whole - n * value;
+  }
+};
+
+template <class T, int RANK> struct Tensor {
+  T* data;
+  int size[RANK ? RANK : 1];
+  int stride[RANK ? RANK : 1];
+
+  // Entries of `index` past the rank are ignored.
+  template <int N> INLINE T* at(const int (&index)[N]) const {
+    int offset = 0;
+    UNROLL for (int axis = 0; axis < RANK; axis++) offset += index[axis] * stride[axis];
+    return data + offset;
+  }
+};
+
+struct alignas(64) TensorMap { u64 opaque[16]; };
+
+// From Hopper on, a kernel starts while the one before it still runs. Until it has called
+// `await_inputs`, it may read constants only, and write nothing.
+INLINE void release_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+INLINE void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+// The type in which elements of type T are computed with.
+template <class T> struct Widened { typedef T Type; };
+template <> struct Widened<half> { typedef float Type; };
+template <class T> using Wide = typename Widened<T>::Type;
+
+// Where a kernel tells the host that an index was out of range.
+struct Fault {
+  int step, extent;
+  i64 index;
+};
+
+struct IndexCheck {
+  Fault* fault;
+  i64 step;
+
+  // Counts a negative index from the end. One that is out of range is reported, and becomes 0.
+  INLINE int resolve(i64 index, int extent) const {
+    if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
+    *fault = {int(step), extent, index};
+    return 0;
+  }
+};
+
+// `Input` and `Output` are generated from the pointwise operators fused before and after a kernel. Both
+// address elements by row and column, and load their operands in two parts, which a kernel can do early:
+// the constants that depend on the column only, and the rest. These two functions do it all at once.
+template <class Input, class P, class T, int N> INLINE void read(const P& p, u32 row, u32 col, T (&values)[N]) {
+  typename Input::Columns columns;
+  Input input;
+  columns.load(p, col);
+  input.load(p, row, col);
+  input.get(p, columns, values);
+}
+
+template <class Output, class P, class T, int N> INLINE void write(const P& p, u32 row, u32 col, const T (&values)[N]) {
+  typename Output::Columns columns;
+  Output output;
+  columns.load(p, col);
+  output.load(p, row, col);
+  output.store(p, columns, row, col, values);
+}
+
+// Finishes vectors one lane at a time, for results whose lanes are not evenly spaced.
+template <class Scalar, int N> struct LaneByLane {
+  struct Columns {
+    template <class P> INLINE void load(const P&, u32) {}
+  };
+  template <class P> INLINE void load(const P&, u32, u32) {}
+  template <class P, class T> INLINE void store(const P& p, const Columns&, u32 row, u32 col, const T (&values)[N]) const {
+    UNROLL for (int i = 0; i < N; i++) {
+      if (col + i >= p.out_cols) break;
+      T value[1] = {values[i]};
+      write<Scalar>(p, row, col + i, value);
+    }
+  }
+};

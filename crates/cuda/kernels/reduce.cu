@@ -1,0 +1,90 @@
+// Reductions, and the position of an extreme.
+//
+// With LANES_ARE_KEPT, a thread's lanes are neighbouring results and the input's rows are reduced. Otherwise
+// each row gives one result. `p.sharers` threads of a block work on the same results. When that would leave
+// the GPU idle, several blocks (blockIdx.y) do so too, and the last of them to finish adds up their parts.
+
+constexpr int THREADS = 256;
+constexpr int RESULTS = LANES_ARE_KEPT ? LANES : 1;
+
+template <bool WITH_POSITION> struct Partial {
+  Number value;
+
+  static INLINE Partial of(Number value, int) { return {value}; }
+  INLINE void absorb(const Partial& other) { value = COMBINE(value, other.value); }
+  INLINE Result result() const { return value; }
+};
+
+template <> struct Partial<true> {
+  Number value;
+  int position;
+
+  static INLINE Partial of(Number value, int position) { return {value, position}; }
+  INLINE void absorb(const Partial& other) {
+    Number a = value, b = other.value;
+    value = COMBINE(a, b);
+    bool is_tie = a == b || (a != a && b != b);
+    if (is_tie ? other.position < position : value == b || b != b) position = other.position;
+  }
+  INLINE Result result() const { return position; }
+};
+
+typedef Partial<FINDS_POSITION> State;
+
+INLINE void reset(State (&states)[RESULTS]) {
+  UNROLL for (int i = 0; i < RESULTS; i++) states[i] = State::of(IDENTITY, 0x7fffffff);
+}
+
+// Leaves the block's totals with sharer 0. Sharers are `spacing` threads apart.
+INLINE void reduce_in_block(const Params& p, State (&states)[RESULTS], int sharer, int spacing) {
+  __shared__ State exchange[RESULTS][THREADS];
+  for (int distance = p.sharers / 2; distance > 0; distance /= 2) {
+    if (sharer >= distance && sharer < 2 * distance) UNROLL for (int i = 0; i < RESULTS; i++) exchange[i][threadIdx.x] = states[i];
+    __syncthreads();
+    if (sharer < distance) UNROLL for (int i = 0; i < RESULTS; i++) states[i].absorb(exchange[i][threadIdx.x + distance * spacing]);
+  }
+}
+
+INLINE bool is_last_to_finish(const Params& p) {
+  __threadfence();
+  __syncthreads();
+  // The counter wraps to zero, ready for the next kernel.
+  bool is_last = __syncthreads_or(threadIdx.x == 0 && atomicInc(p.counters + blockIdx.x, gridDim.y - 1) == gridDim.y - 1);
+  __threadfence();
+  return is_last;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_constant__ Params p) {
+  release_next_kernel();
+  int owners = THREADS / p.sharers, spacing = LANES_ARE_KEPT ? owners : 1;
+  int sharer = LANES_ARE_KEPT ? threadIdx.x / owners : threadIdx.x % p.sharers;
+  int owner = LANES_ARE_KEPT ? threadIdx.x % owners : threadIdx.x / p.sharers;
+  int kept = (blockIdx.x * owners + owner) * RESULTS;
+  bool active = kept < p.kept;
+  await_inputs();
+
+  State states[RESULTS];
+  reset(states);
+  int end = active ? p.steps : 0;
+  _Pragma("unroll 4") for (int step = blockIdx.y * p.sharers + sharer; step < end; step += gridDim.y * p.sharers) {
+    Number values[LANES];
+    read<Input>(p, LANES_ARE_KEPT ? step : kept, LANES_ARE_KEPT ? kept : step * LANES, values);
+    UNROLL for (int i = 0; i < LANES; i++) states[i % RESULTS].absorb(State::of(values[i], LANES_ARE_KEPT ? step : step * LANES + i));
+  }
+  reduce_in_block(p, states, sharer, spacing);
+
+  if (gridDim.y > 1) {
+    State* parts = reinterpret_cast<State*>(p.parts) + kept;
+    if (active && sharer == 0) UNROLL for (int i = 0; i < RESULTS; i++) parts[blockIdx.y * p.kept + i] = states[i];
+    if (!is_last_to_finish(p)) return;
+    reset(states);
+    for (int part = sharer; active && part < gridDim.y; part += p.sharers)
+      UNROLL for (int i = 0; i < RESULTS; i++) states[i].absorb(parts[part * p.kept + i]);
+    reduce_in_block(p, states, sharer, spacing);
+  }
+
+  if (!active || sharer != 0) return;
+  Result results[RESULTS];
+  UNROLL for (int i = 0; i < RESULTS; i++) results[i] = states[i].result();
+  write<Output>(p, 0, kept, results);
+}

@@ -1,0 +1,193 @@
+//! Generates a kernel's `Input` and `Output` types (see `prelude.cuh`) from expressions.
+
+use umiak_ir::DType;
+
+use super::layout::{Layout, Run};
+use super::{Kernel, functions, line, stored_type, widened};
+use crate::plan::expression::{Function, Term};
+
+impl Kernel {
+    /// Defines `Input`, which computes `lanes` columns at a time. The columns must come in whole vectors.
+    pub fn input(&mut self, layout: &Layout, lanes: usize) -> &mut Self {
+        let mut chain = Chain::new(self, "in", layout, lanes);
+        let (loads, terms) = (chain.loads(), chain.terms("values"));
+        let get = format!(
+            "template <class T> INLINE void get(const Params& p, const Columns& columns, T (&values)[{lanes}]) const"
+        );
+        line(&mut self.definitions, format_args!("struct Input {{\n{loads}  {get} {{\n{terms}  }}\n}};"));
+        self
+    }
+
+    /// Defines `Output`, which finishes and stores `lanes` columns at a time. The last vector may be partial.
+    pub fn output(&mut self, layout: &Layout, lanes: usize) -> &mut Self {
+        self.int("out_cols", layout.col_count());
+        if layout.cols.len() == 1 || layout.innermost().extent.is_multiple_of(lanes) {
+            return self.define_output("Output", layout, lanes);
+        }
+        self.define_output("ScalarOutput", layout, 1);
+        line(&mut self.definitions, format_args!("typedef LaneByLane<ScalarOutput, {lanes}> Output;"));
+        self
+    }
+
+    fn define_output(&mut self, name: &str, layout: &Layout, lanes: usize) -> &mut Self {
+        let mut chain = Chain::new(self, "out", layout, lanes);
+        let (loads, terms) = (chain.loads(), chain.terms("results"));
+        let destination = layout.views.len() - 1;
+        let (coordinates, store) =
+            (chain.coordinates(), chain.access(destination, "pack", ["store", "scatter"]));
+        let stored = stored_type(layout.views[destination].dtype);
+        let definition = format_args!(
+            "struct {name} {{\n{loads}  template <class T>
+  INLINE void store(const Params& p, const Columns& columns, u32 row, u32 col, const T (&head)[{lanes}]) const {{
+    Wide<{stored}> results[{lanes}];\n{terms}    Pack<{stored}, {lanes}> pack;
+    pack.set(results);\n{coordinates}{store}  }}\n}};"
+        );
+        line(&mut self.definitions, definition);
+        self
+    }
+}
+
+struct Chain<'a> {
+    kernel: &'a mut Kernel,
+    /// Starts the names of this chain's arguments.
+    prefix: &'static str,
+    layout: &'a Layout,
+    lanes: usize,
+}
+
+impl<'a> Chain<'a> {
+    fn new(kernel: &'a mut Kernel, prefix: &'static str, layout: &'a Layout, lanes: usize) -> Self {
+        for (name, runs) in [("row", &layout.rows), ("col", &layout.cols)] {
+            for (index, run) in runs.iter().enumerate().skip(1) {
+                kernel.divisor(&format!("{prefix}_{name}{index}_extent"), run.extent);
+            }
+        }
+        Self { kernel, prefix, layout, lanes }
+    }
+
+    fn runs(&self) -> impl Iterator<Item = (String, &'a Run)> + use<'a> {
+        let named = |name, runs: &'a [Run]| {
+            runs.iter().enumerate().map(move |(index, run)| (format!("{name}{index}"), run))
+        };
+        named("row", &self.layout.rows).chain(named("col", &self.layout.cols))
+    }
+
+    /// Code that splits `row` and `col` into a coordinate for each run.
+    fn coordinates(&self) -> String {
+        let mut code = String::new();
+        for (name, runs) in [("row", &self.layout.rows), ("col", &self.layout.cols)] {
+            for index in (1..runs.len()).rev() {
+                line(
+                    &mut code,
+                    format_args!(
+                        "    int {name}{index} = p.{}_{name}{index}_extent.take({name});",
+                        self.prefix
+                    ),
+                );
+            }
+            line(&mut code, format_args!("    int {name}0 = {name};"));
+        }
+        code
+    }
+
+    fn is_per_column(&self, view: usize) -> bool {
+        self.layout.views[view].is_constant() && self.layout.rows.iter().all(|run| run.strides[view] == 0)
+    }
+
+    /// One, for an operand that all lanes share.
+    fn lanes_of_load(&self, view: usize) -> usize {
+        if self.layout.innermost().strides[view] == 0 { 1 } else { self.lanes }
+    }
+
+    /// Code that moves `pack` from or to a view, with the given `Pack` methods for vectors and for single elements.
+    fn access(&mut self, view: usize, pack: &str, [whole, piecewise]: [&str; 2]) -> String {
+        let name = format!("{}{view}", self.prefix);
+        self.kernel.pointer(&name, &self.layout.views[view]);
+        let mut offset = String::from("0");
+        let mut lane_stride = String::from("0");
+        for (coordinate, run) in self.runs() {
+            lane_stride = match run.strides[view] {
+                stride @ 0 => stride.to_string(),
+                1 if std::ptr::eq(run, self.layout.innermost()) => "1".into(),
+                stride => {
+                    self.kernel.int(&format!("{name}_{coordinate}"), stride);
+                    format!("p.{name}_{coordinate}")
+                }
+            };
+            offset += &format!(" + {coordinate} * {lane_stride}");
+        }
+
+        let (address, lanes) = (format!("p.{name} + ({offset})"), self.lanes);
+        let is_ragged = !self.layout.innermost().extent.is_multiple_of(lanes);
+        let count = if is_ragged { "p.out_cols - col0".into() } else { lanes.to_string() };
+        let (vector, elements) = (
+            format!("{pack}.{whole}({address});"),
+            format!("{pack}.{piecewise}({address}, {lane_stride}, {count});"),
+        );
+        match (lanes == 1 || (whole == "load" && lane_stride == "0"), self.layout.has_vectors(view, lanes)) {
+            (false, true) if is_ragged => format!("    if ({count} >= {lanes}) {vector} else {elements}\n"),
+            (true, _) | (_, true) => format!("    {vector}\n"),
+            _ => format!("    {elements}\n"),
+        }
+    }
+
+    /// The members that hold the expression's operands, and the functions that load them.
+    fn loads(&mut self) -> String {
+        let [mut column_members, mut column_loads, mut members, mut loads] = [const { String::new() }; 4];
+        for (view, operand) in self.layout.expression.views().enumerate() {
+            let is_per_column = self.is_per_column(view);
+            let (members, loads) = if is_per_column {
+                (&mut column_members, &mut column_loads)
+            } else {
+                (&mut members, &mut loads)
+            };
+            line(
+                members,
+                format_args!(
+                    "  Pack<{}, {}> operand{view};",
+                    stored_type(operand.dtype),
+                    self.lanes_of_load(view)
+                ),
+            );
+            *loads += &self.access(view, &format!("operand{view}"), ["load", "gather"]);
+        }
+        let coordinates = self.coordinates();
+        format!(
+            "  struct Columns {{\n{column_members}  INLINE void load(const Params& p, u32 col) {{
+    u32 row = 0;\n{coordinates}{column_loads}  }}\n  }};\n{members}\
+  INLINE void load(const Params& p, u32 row, u32 col) {{\n{coordinates}{loads}  }}\n"
+        )
+    }
+
+    /// A loop over the lanes that leaves the expression's result in the array `results`.
+    fn terms(&mut self, results: &str) -> String {
+        let terms = &self.layout.expression.terms;
+        let mut code = format!("    UNROLL for (int i = 0; i < {}; i++) {{\n", self.lanes);
+        let mut view = 0;
+        for (index, (term, dtype)) in terms.iter().enumerate() {
+            let value = match term {
+                Term::Head => "head[i]".into(),
+                Term::Load(_) => {
+                    let holder = if self.is_per_column(view) { "columns." } else { "" };
+                    let lane = if self.lanes_of_load(view) == 1 { "0" } else { "i" };
+                    view += 1;
+                    format!("{holder}operand{}.lane[{lane}]", view - 1)
+                }
+                Term::Scalar(value) => {
+                    self.kernel.scalar(&format!("{}_scalar{index}", self.prefix), value);
+                    format!("p.{}_scalar{index}", self.prefix)
+                }
+                // Storing rounds to FP16 anyway.
+                Term::Apply(Function::Cast, operands) if *dtype == DType::F16 && index == terms.len() - 1 => {
+                    format!("t{}", operands[0])
+                }
+                Term::Apply(function, operands) => {
+                    let names: Vec<_> = operands.iter().map(|operand| format!("t{operand}")).collect();
+                    functions::spell(*function, &names, terms[operands[0]].1, *dtype)
+                }
+            };
+            line(&mut code, format_args!("      {} t{index} = {value};", stored_type(widened(*dtype))));
+        }
+        code + &format!("      {results}[i] = t{};\n    }}\n", terms.len() - 1)
+    }
+}

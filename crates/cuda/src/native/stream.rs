@@ -1,0 +1,190 @@
+//! Queues of GPU work, events on them, and recordings of them.
+
+use std::ptr;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use umiak_ir::Result;
+
+use super::driver::{Driver, Handle, LaunchAttribute, LaunchConfig, call};
+use super::{Address, Device, Function};
+
+const NON_BLOCKING: u32 = 1;
+const CAPTURE_RELAXED: u32 = 2;
+const CLUSTER_DIMENSION: u32 = 4;
+const MAY_START_EARLY: u32 = 6;
+
+/// How many threads run a kernel, and with how much dynamic shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    pub grid: [usize; 3],
+    pub threads: usize,
+    pub shared_bytes: usize,
+    /// Whether blocks that differ only in `y` form a cluster.
+    pub clustered: bool,
+}
+
+impl Geometry {
+    pub fn new(blocks: usize, threads: usize) -> Self {
+        Self { grid: [blocks, 1, 1], threads, shared_bytes: 0, clustered: false }
+    }
+}
+
+pub struct Stream {
+    device: Device,
+    pub(super) handle: Handle,
+    /// Held while recording, so that memory freed by another thread does not become part of the recording.
+    recording: Mutex<()>,
+}
+
+impl Stream {
+    pub fn new(device: Device) -> Result<Arc<Self>> {
+        let mut handle = Handle::NULL;
+        // SAFETY: the pointer is to a live local.
+        unsafe { call!(device.driver, cuStreamCreate(&mut handle, NON_BLOCKING))? };
+        Ok(Arc::new(Self { device, handle, recording: Mutex::new(()) }))
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { call!(self.device.driver, cuStreamSynchronize(self.handle)) }
+    }
+
+    /// Queues a copy between any two kinds of memory.
+    ///
+    /// # Safety
+    /// Both ranges must be valid until the copy is done. For unpinned host memory that is on return.
+    pub unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { call!(self.device.driver, cuMemcpyAsync(to, from, bytes, self.handle)) }
+    }
+
+    /// Queues a kernel, which from Hopper on may start before the previous one ends (see `prelude.cuh`).
+    ///
+    /// # Safety
+    /// `params` must be the kernel's `Params`, and the memory that they name must outlive the run.
+    pub unsafe fn launch(&self, function: &Function, geometry: &Geometry, params: &[u8]) -> Result<()> {
+        let grid = geometry.grid.map(|extent| extent as u32);
+        let attribute = |id, first: [u32; 3]| LaunchAttribute {
+            id,
+            padding: 0,
+            value: std::array::from_fn(|i| first.get(i).copied().unwrap_or(0)),
+        };
+        let attributes =
+            [attribute(MAY_START_EARLY, [1, 0, 0]), attribute(CLUSTER_DIMENSION, [1, grid[1], 1])];
+        let config = LaunchConfig {
+            grid,
+            block: [geometry.threads as u32, 1, 1],
+            shared_bytes: geometry.shared_bytes as u32,
+            stream: self.handle,
+            attributes: attributes.as_ptr(),
+            attribute_count: u32::from(self.device.target.starts_kernels_early())
+                + u32::from(geometry.clustered),
+        };
+        // SAFETY: the configuration points at live locals, and the caller vouches for the parameters.
+        unsafe {
+            call!(
+                self.device.driver,
+                cuLaunchKernelEx(&config, function.handle, &params.as_ptr(), ptr::null())
+            )
+        }
+    }
+
+    /// Records what `queue` queues as a CUDA graph, without running it. It must not allocate or free.
+    pub fn record(&self, queue: impl FnOnce() -> Result<()>) -> Result<Replay> {
+        let _recording = self.recording.lock().unwrap_or_else(PoisonError::into_inner);
+        let driver = self.device.driver;
+        let (mut graph, mut handle) = (Handle::NULL, Handle::NULL);
+        // SAFETY: the pointers are to live locals; the capture is ended and the graph destroyed on every path.
+        unsafe {
+            call!(driver, cuStreamBeginCapture_v2(self.handle, CAPTURE_RELAXED))?;
+            let queued = queue();
+            let ended = call!(driver, cuStreamEndCapture(self.handle, &mut graph));
+            let built = queued
+                .and(ended)
+                .and_then(|()| call!(driver, cuGraphInstantiateWithFlags(&mut handle, graph, 0)));
+            (driver.cuGraphDestroy)(graph);
+            built?;
+        }
+        Ok(Replay { device: self.device, handle })
+    }
+
+    /// # Safety
+    /// The kernels and the memory that the recorded work uses must still be live.
+    pub unsafe fn replay(&self, replay: &Replay) -> Result<()> {
+        // SAFETY: the caller vouches for the recorded work.
+        unsafe { call!(self.device.driver, cuGraphLaunch(replay.handle, self.handle)) }
+    }
+
+    pub fn mark(&self, event: &Event) -> Result<()> {
+        // SAFETY: both handles are live.
+        unsafe { call!(self.device.driver, cuEventRecord(event.handle, self.handle)) }
+    }
+
+    pub(super) fn release(&self, destroy: impl FnOnce(&Driver) -> i32) {
+        let _not_recording = self.recording.lock().unwrap_or_else(PoisonError::into_inner);
+        self.device.release(destroy);
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is ours; the driver lets its queued work finish.
+        self.device.release(|driver| unsafe { (driver.cuStreamDestroy_v2)(self.handle) });
+    }
+}
+
+/// An instantiated CUDA graph.
+pub struct Replay {
+    device: Device,
+    handle: Handle,
+}
+
+impl Drop for Replay {
+    fn drop(&mut self) {
+        // SAFETY: the graph is ours; the driver lets a launch in flight finish.
+        self.device.release(|driver| unsafe { (driver.cuGraphExecDestroy)(self.handle) });
+    }
+}
+
+/// A point in a stream's work.
+pub struct Event {
+    device: Device,
+    handle: Handle,
+}
+
+impl Event {
+    pub fn new(device: Device) -> Result<Self> {
+        let mut handle = Handle::NULL;
+        // SAFETY: the pointer is to a live local.
+        unsafe { call!(device.driver, cuEventCreate(&mut handle, 0))? };
+        Ok(Self { device, handle })
+    }
+
+    /// Waits until the GPU has reached this point. It returns at once if the event was never marked.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        unsafe { call!(self.device.driver, cuEventSynchronize(self.handle)) }
+    }
+
+    /// Waits for this event, and gives the GPU's time from `start` to it.
+    pub fn since(&self, start: &Self) -> Result<Duration> {
+        self.wait()?;
+        let mut milliseconds = 0.0;
+        // SAFETY: the pointer is to a live local, and both events are live.
+        unsafe {
+            call!(self.device.driver, cuEventElapsedTime(&mut milliseconds, start.handle, self.handle))?
+        };
+        Ok(Duration::from_secs_f32(milliseconds.max(0.0) / 1e3))
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours.
+        self.device.release(|driver| unsafe { (driver.cuEventDestroy_v2)(self.handle) });
+    }
+}

@@ -1,0 +1,110 @@
+//! A session's kernels: compiled in parallel or read from the disk cache, and loaded once.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+use umiak_ir::{Result, interrupt};
+
+use super::disk_cache::DiskCache;
+use crate::codegen::{Launch, Source};
+use crate::native::{Device, Function, nvrtc};
+
+pub struct Kernels {
+    device: Device,
+    cache: DiskCache,
+    loaded: FxHashMap<Source, Arc<Function>>,
+    background: Option<Background>,
+}
+
+/// A thread that compiles kernels into the disk cache while stand-ins run.
+struct Background {
+    /// Each job holds its ticket until it is done.
+    jobs: mpsc::Sender<(Source, Arc<()>)>,
+    is_cancelled: Arc<AtomicBool>,
+    thread: JoinHandle<()>,
+}
+
+fn machine_code(source: &Source, architecture: &str, cache: &DiskCache) -> Result<Vec<u8>> {
+    let text = source.text();
+    if let Some(code) = cache.get(&text) {
+        return Ok(code);
+    }
+    let code = nvrtc::compile(&text, architecture)?;
+    cache.put(&text, &code);
+    Ok(code)
+}
+
+impl Kernels {
+    pub fn new(device: Device, cache: DiskCache) -> Self {
+        Self { device, cache, loaded: FxHashMap::default(), background: None }
+    }
+
+    /// The launch's kernel, which is compiled if need be.
+    pub fn get(&mut self, launch: &Launch) -> Result<Arc<Function>> {
+        self.load_all([launch])?;
+        Ok(self.loaded[&launch.source].clone())
+    }
+
+    /// Whether the launch's kernel can be had without compiling.
+    pub fn is_at_hand(&self, launch: &Launch) -> bool {
+        self.loaded.contains_key(&launch.source) || self.cache.get(&launch.source.text()).is_some()
+    }
+
+    pub fn load_all<'a>(&mut self, launches: impl IntoIterator<Item = &'a Launch>) -> Result<()> {
+        let mut seen = FxHashSet::default();
+        let is_missing =
+            |launch: &&'a Launch| !self.loaded.contains_key(&launch.source) && seen.insert(&launch.source);
+        let missing: Vec<_> = launches.into_iter().filter(is_missing).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let (architecture, cache, flag) =
+            (self.device.target.architecture(), &self.cache, interrupt::current().unwrap_or_default());
+        let compile = |launch: &&Launch| {
+            interrupt::watching(flag.clone(), interrupt::check)?;
+            machine_code(&launch.source, &architecture, cache)
+        };
+        let codes: Vec<_> = missing.par_iter().with_max_len(1).map(compile).collect::<Result<_>>()?;
+        for (Launch { source, geometry, .. }, code) in missing.into_iter().zip(codes) {
+            let function = self.device.load(&code, &source.entry_point(), geometry.shared_bytes > 0)?;
+            self.loaded.insert(source.clone(), Arc::new(function));
+        }
+        Ok(())
+    }
+
+    /// Puts a kernel into the disk cache soon. A clone of `ticket` lives until then. Without a cache this declines.
+    pub fn compile_later(&mut self, source: &Source, ticket: &Arc<()>) -> bool {
+        if !self.cache.keeps_entries() {
+            return false;
+        }
+        let background = self.background.get_or_insert_with(|| {
+            let (jobs, queue) = mpsc::channel::<(Source, Arc<()>)>();
+            let is_cancelled = Arc::new(AtomicBool::new(false));
+            let (architecture, cache, stops) =
+                (self.device.target.architecture(), self.cache.clone(), is_cancelled.clone());
+            let thread = thread::spawn(move || {
+                for (source, _ticket) in queue.into_iter().take_while(|_| !stops.load(Ordering::Relaxed)) {
+                    if let Err(error) = machine_code(&source, &architecture, &cache) {
+                        log::warn!("{error}");
+                    }
+                }
+            });
+            Background { jobs, is_cancelled, thread }
+        });
+        background.jobs.send((source.clone(), ticket.clone())).is_ok()
+    }
+}
+
+impl Drop for Kernels {
+    /// The process must not exit while a thread is inside NVRTC.
+    fn drop(&mut self) {
+        if let Some(Background { jobs, is_cancelled, thread }) = self.background.take() {
+            is_cancelled.store(true, Ordering::Relaxed);
+            drop(jobs);
+            drop(thread.join());
+        }
+    }
+}

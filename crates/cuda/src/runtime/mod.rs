@@ -1,0 +1,40 @@
+//! Compiles, loads and runs plans.
+
+mod constants;
+mod disk_cache;
+mod kernels;
+mod lane;
+mod loaded;
+mod loader;
+mod measure;
+mod plan_cache;
+mod run;
+mod session;
+mod tensor;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use umiak_ir::Result;
+
+use crate::native::{Device, nvrtc};
+pub use measure::{Profile, ProfiledStep};
+pub use session::{Options, Session, Tuning};
+pub use tensor::DeviceTensor;
+
+/// Every locked table here stays valid between any two of its changes, so a panic elsewhere does not spoil it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn describe(device: &Device) -> Result<String> {
+    let (capability, driver) = (device.target.capability, device.driver_version()?);
+    Ok(format!(
+        "{} (compute capability {}.{}), driver for CUDA {}.{}, NVRTC {}",
+        device.name()?,
+        capability / 10,
+        capability % 10,
+        driver / 1000,
+        driver % 1000 / 10,
+        nvrtc::version()?
+    ))
+}
