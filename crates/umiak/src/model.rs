@@ -37,7 +37,8 @@ impl Model {
         self.program.files()
     }
 
-    pub(crate) fn input_names(&self) -> Vec<String> {
+    /// The names of the inputs, in feed order.
+    pub fn input_names(&self) -> Vec<String> {
         self.program.inputs().into_iter().map(|input| input.name).collect()
     }
 

@@ -1,0 +1,67 @@
+//! The commands that only print: `inspect`, `ops` and `completions`.
+
+use serde_json::{Value, json};
+
+use crate::{MODEL, Sandbox};
+
+fn report(sandbox: &Sandbox, words: &[&str]) -> Value {
+    serde_json::from_str(&sandbox.umiak(words).succeeds().stdout).unwrap()
+}
+
+fn edit_graph(sandbox: &Sandbox, from: &str, to: &str) {
+    let path = sandbox.path("模型 1/inference.json");
+    std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace(from, to)).unwrap();
+}
+
+#[test]
+fn inspect_gives_the_signature_with_and_without_weights() {
+    let sandbox = Sandbox::new();
+    let fixed = report(&sandbox, &["inspect", MODEL, "--json", "--input-shape", "image=[2, 1, -1, 16]"]);
+    assert_eq!(fixed["inputs"], json!([{"name": "image", "dtype": "float32", "shape": [2, 1, null, 16]}]));
+    assert_eq!(fixed["outputs"][0]["shape"], json!([2, 3]));
+    assert_eq!((&fixed["format"], &fixed["operators"]["conv2d"]), (&json!("pir"), &json!(2)));
+
+    std::fs::remove_file(sandbox.path("模型 1/inference.pdiparams")).unwrap();
+    let bare = report(&sandbox, &["inspect", MODEL, "--json"]);
+    assert_eq!((&bare["has_weights"], &bare["lowest_opset"]), (&json!(false), &json!(10)));
+}
+
+#[test]
+fn inspect_lists_an_unknown_operator_for_each_back_end() {
+    let sandbox = Sandbox::new();
+    edit_graph(&sandbox, "1.relu", "1.mystery");
+    let found = report(&sandbox, &["inspect", MODEL, "--json"]);
+    assert!(found["unsupported"].as_object().unwrap().values().all(|list| list[0]["operator"] == "mystery"));
+
+    let passed = report(&sandbox, &["inspect", MODEL, "--json", "--custom-op", "mystery=com.example.Mystery"]);
+    assert_eq!(passed["unsupported"]["onnx"], json!([]));
+    assert_eq!(passed["unsupported"]["cpu"][0]["operator"], "mystery");
+}
+
+#[test]
+fn names_from_a_model_cannot_act_on_the_terminal() {
+    let sandbox = Sandbox::new();
+    edit_graph(&sandbox, "\"image\"", r#""\u001b[2J\u009bimage""#);
+    let outcomes = [
+        sandbox.umiak(&["inspect", MODEL]),
+        sandbox.umiak(&["inspect", MODEL, "--json"]),
+        sandbox.umiak(&["inspect", MODEL, "--graph"]),
+        sandbox.umiak(&["run", MODEL, "-o", "out"]),
+    ];
+    for text in outcomes.map(|outcome| outcome.stdout + &outcome.stderr) {
+        assert!(text.contains("[2J") && !text.contains(['\u{1b}', '\u{9b}']), "{text}");
+    }
+}
+
+#[test]
+fn ops_filters_by_name() {
+    let sandbox = Sandbox::new();
+    let listed = report(&sandbox, &["ops", "affine_channel", "--json"]);
+    assert_eq!(listed[0]["backends"]["onnx"]["level"], "yes");
+    sandbox.umiak(&["ops", "mystery"]).fails(1, &["mystery"]);
+}
+
+#[test]
+fn completions_know_the_flags() {
+    assert!(Sandbox::new().umiak(&["completions", "bash"]).succeeds().stdout.contains("--input-shape"));
+}
