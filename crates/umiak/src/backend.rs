@@ -3,6 +3,7 @@
 use std::fmt;
 
 use clap::ValueEnum;
+use umiak_cuda::Tuning;
 use umiak_ir::{Evaluator, Executor, Graph, Result, bail};
 
 use crate::{Options, Target};
@@ -31,20 +32,30 @@ impl Backend {
     /// The runtime that a graph for this back end is shaped for.
     pub(crate) fn target(self) -> Option<Target> {
         match self {
-            Self::Cpu | Self::Cuda => None,
+            Self::Cpu => None,
             Self::OnnxRuntime => Some(Target::OnnxRuntime),
-            Self::TensorRt | Self::TensorRtPlan => Some(Target::TensorRt),
+            // Our own kernels fuse the same quantization patterns as TensorRT.
+            Self::Cuda | Self::TensorRt | Self::TensorRtPlan => Some(Target::TensorRt),
         }
     }
 
     /// Makes a compiled graph ready to run.
-    pub(crate) fn executor(self, graph: Graph, _options: &Options) -> Result<Box<dyn Executor>> {
+    pub(crate) fn executor(self, graph: Graph, options: &Options) -> Result<Box<dyn Executor>> {
         Ok(match self {
             Self::Cpu => Box::new(Evaluator::new(graph)),
+            Self::Cuda => Box::new(cuda_session(&graph, options)?),
             Self::OnnxRuntime => Box::new(umiak_onnx::Runtime::new(&graph)?),
             _ => bail!(Unavailable, "this build has no {self} back end"),
         })
     }
+}
+
+pub(crate) fn cuda_session(graph: &Graph, options: &Options) -> Result<umiak_cuda::Session> {
+    let tuning = if options.tune { Tuning::Timed } else { Tuning::Estimated };
+    umiak_cuda::Session::new(
+        graph,
+        &umiak_cuda::Options { device: options.device, tuning, ..Default::default() },
+    )
 }
 
 /// The name on the command line, such as `onnxruntime`.

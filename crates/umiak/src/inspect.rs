@@ -46,8 +46,11 @@ pub struct Refusal {
 type Screen = fn(&Graph) -> Vec<Unsupported>;
 
 /// Each back end, the runtime that its graph is shaped for, and what finds the operators that it lacks.
-const BACKENDS: &[(&str, Option<Target>, Screen)] =
-    &[("cpu", None, Evaluator::unsupported), ("onnx", Some(Target::OnnxRuntime), umiak_onnx::unsupported)];
+const BACKENDS: &[(&str, Option<Target>, Screen)] = &[
+    ("cpu", None, Evaluator::unsupported),
+    ("cuda", Some(Target::TensorRt), umiak_cuda::unsupported),
+    ("onnx", Some(Target::OnnxRuntime), umiak_onnx::unsupported),
+];
 
 impl Model {
     /// Describes the model. This needs no native library, and works without the weights.

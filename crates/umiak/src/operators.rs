@@ -8,7 +8,11 @@ use serde::Serialize;
 type Remarks = &'static [(&'static [&'static str], &'static str)];
 
 /// Each back end, with what it refuses always and what it refuses or changes in some forms.
-const BACKENDS: &[(&str, Remarks, Remarks)] = &[("cpu", &[], &[]), ("onnx", &[], umiak_onnx::RESTRICTED)];
+const BACKENDS: &[(&str, Remarks, Remarks)] = &[
+    ("cpu", &[], &[]),
+    ("cuda", umiak_cuda::REFUSED, umiak_cuda::RESTRICTED),
+    ("onnx", &[], umiak_onnx::RESTRICTED),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

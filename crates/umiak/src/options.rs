@@ -31,6 +31,10 @@ pub struct Options {
     pub samples: Vec<Feed>,
     /// Whether to apply the rewrite rules. On by default.
     pub optimize: bool,
+    /// For the CUDA back end, which GPU to use, in the driver's numbering.
+    pub device: usize,
+    /// For the CUDA back end, whether to choose kernels by timing them on the first run. The choices are cached.
+    pub tune: bool,
     /// Makes up the weights, so that a graph file alone can be timed.
     pub(crate) seeded_weights: bool,
 }
@@ -45,6 +49,8 @@ impl Default for Options {
             keep_fp32: Vec::new(),
             samples: Vec::new(),
             optimize: true,
+            device: 0,
+            tune: false,
             seeded_weights: false,
         }
     }

@@ -3,8 +3,10 @@
 use std::fmt;
 
 use serde::Serialize;
+use umiak_cuda::DeviceTensor;
 use umiak_ir::{Dim, Executor, Graph, Port, Result, bail, ensure};
 
+use crate::backend::cuda_session;
 use crate::{Backend, DType, Model, Options, Tensor};
 
 /// The name and type of an input or output.
@@ -96,7 +98,13 @@ pub(crate) fn arrange(
 pub struct Session {
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
-    executor: Box<dyn Executor>,
+    runner: Runner,
+}
+
+enum Runner {
+    /// Kept apart, because it also takes tensors that are on the GPU.
+    Cuda(Box<umiak_cuda::Session>),
+    Other(Box<dyn Executor>),
 }
 
 impl Model {
@@ -111,7 +119,10 @@ impl Session {
         Ok(Self {
             inputs: TensorInfo::list(&graph, graph.inputs()),
             outputs: TensorInfo::list(&graph, graph.outputs()),
-            executor: backend.executor(graph, options)?,
+            runner: match backend {
+                Backend::Cuda => Runner::Cuda(Box::new(cuda_session(&graph, options)?)),
+                _ => Runner::Other(backend.executor(graph, options)?),
+            },
         })
     }
 
@@ -127,8 +138,34 @@ impl Session {
 
     /// Computes the outputs, in fetch order, from one tensor for each input, by name.
     pub fn run(&self, feed: &[(impl AsRef<str>, Tensor)]) -> Result<Vec<Tensor>> {
-        let outputs = self.executor.run(&arrange(&self.inputs, feed)?)?;
-        Ok(outputs.into_iter().map(Tensor).collect())
+        let inputs = arrange(&self.inputs, feed)?;
+        let outputs = match &self.runner {
+            Runner::Cuda(session) => session.run(&inputs),
+            Runner::Other(executor) => executor.run(&inputs),
+        };
+        Ok(outputs?.into_iter().map(Tensor).collect())
+    }
+
+    /// For the Python package's DLPack support. Not a stable interface.
+    #[doc(hidden)]
+    pub fn cuda(&self) -> Option<&umiak_cuda::Session> {
+        match &self.runner {
+            Runner::Cuda(session) => Some(session),
+            Runner::Other(_) => None,
+        }
+    }
+
+    /// As [`Self::run`], for tensors on the session's GPU. Not a stable interface.
+    #[doc(hidden)]
+    pub fn run_on_device(&self, feed: &[(String, DeviceTensor)]) -> Result<Vec<DeviceTensor>> {
+        let Some(session) = self.cuda() else {
+            bail!(Input, "only the cuda back end takes tensors on a GPU")
+        };
+        let checked = |(input, tensor): (&TensorInfo, &DeviceTensor)| {
+            input.check(DType::of(tensor.dtype()), tensor.shape()).map(|()| tensor.clone())
+        };
+        let inputs = self.inputs.iter().zip(in_feed_order(&self.inputs, feed)?).map(checked);
+        session.run_on_device(&inputs.collect::<Result<Vec<_>>>()?)
     }
 }
 

@@ -11,7 +11,7 @@ use umiak_ir::{Context, ErrorKind, Result, error, interrupt};
 use super::arguments::{CompileArguments, InputArguments};
 use super::terminal;
 use crate::model::refuse_to_overwrite;
-use crate::{Backend, npy};
+use crate::{Backend, Options, npy};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,6 +30,12 @@ pub struct Arguments {
     /// What runs the model
     #[arg(long, value_enum, default_value_t)]
     backend: Backend,
+    /// With --backend cuda, which GPU to use
+    #[arg(long, value_name = "N", default_value_t)]
+    device: usize,
+    /// With --backend cuda, choose kernels by timing them; the choices are cached
+    #[arg(long)]
+    tune: bool,
     /// Give up on a model that runs for longer, such as one whose loop never ends
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
@@ -43,6 +49,7 @@ fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sy
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let (model, options) = arguments.compile.open()?;
+    let options = Options { device: arguments.device, tune: arguments.tune, ..options };
     let feed = arguments.inputs.read(&model)?;
     let session = model.session(arguments.backend, &options)?;
 

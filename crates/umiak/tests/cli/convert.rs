@@ -6,7 +6,11 @@ use crate::{MODEL, Sandbox};
 fn every_way_of_naming_a_model_gives_the_same_bytes() {
     let sandbox = Sandbox::new();
     let outcome = sandbox.umiak(&["convert", MODEL, "-o", "new/folder.onnx"]).succeeds();
-    assert!(outcome.stdout.is_empty() && outcome.stderr.lines().count() == 1 && outcome.stderr.contains("opset 17"));
+    assert!(
+        outcome.stdout.is_empty()
+            && outcome.stderr.lines().count() == 1
+            && outcome.stderr.contains("opset 17")
+    );
     for model in ["模型 1/inference", "模型 1/inference.json"] {
         let quiet = sandbox.umiak(&["convert", model, "-o", "other.onnx", "-q"]).succeeds();
         assert_eq!(quiet.stderr, "");
@@ -49,6 +53,8 @@ fn a_refusal_leaves_the_old_output() {
 fn wrong_usage_exits_with_2() {
     let sandbox = Sandbox::new();
     sandbox.umiak(&["convert", MODEL]).fails(2, &["--output"]);
-    sandbox.umiak(&["convert", MODEL, "-o", "a.onnx", "--input-shape", "image=1xx3"]).fails(2, &["1x3x48x320"]);
+    sandbox
+        .umiak(&["convert", MODEL, "-o", "a.onnx", "--input-shape", "image=1xx3"])
+        .fails(2, &["1x3x48x320"]);
     sandbox.umiak(&["convert", MODEL, "-o", "a.onnx", "--precision", "int4"]).fails(2, &["fp16"]);
 }

@@ -33,7 +33,8 @@ fn inspect_lists_an_unknown_operator_for_each_back_end() {
     let found = report(&sandbox, &["inspect", MODEL, "--json"]);
     assert!(found["unsupported"].as_object().unwrap().values().all(|list| list[0]["operator"] == "mystery"));
 
-    let passed = report(&sandbox, &["inspect", MODEL, "--json", "--custom-op", "mystery=com.example.Mystery"]);
+    let passed =
+        report(&sandbox, &["inspect", MODEL, "--json", "--custom-op", "mystery=com.example.Mystery"]);
     assert_eq!(passed["unsupported"]["onnx"], json!([]));
     assert_eq!(passed["unsupported"]["cpu"][0]["operator"], "mystery");
 }

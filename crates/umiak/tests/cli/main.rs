@@ -27,7 +27,11 @@ impl Outcome {
     #[track_caller]
     fn fails(self, status: i32, parts: &[&str]) {
         assert_eq!(self.status, status, "{}", self.stderr);
-        assert!(parts.iter().all(|part| self.stderr.contains(part)), "{parts:?} are not all in: {}", self.stderr);
+        assert!(
+            parts.iter().all(|part| self.stderr.contains(part)),
+            "{parts:?} are not all in: {}",
+            self.stderr
+        );
     }
 }
 
@@ -66,12 +70,21 @@ impl Sandbox {
     fn write_npy(&self, name: &str, descriptor: &str, shape: &str, data: &[u8]) {
         let header = format!("{{'descr': '{descriptor}', 'fortran_order': False, 'shape': {shape}}}\n");
         let length = (header.len() as u16).to_le_bytes();
-        std::fs::write(self.path(name), [b"\x93NUMPY\x01\x00", &length[..], header.as_bytes(), data].concat()).unwrap();
+        std::fs::write(
+            self.path(name),
+            [b"\x93NUMPY\x01\x00", &length[..], header.as_bytes(), data].concat(),
+        )
+        .unwrap();
     }
 
     fn umiak(&self, words: &[impl AsRef<OsStr>]) -> Outcome {
-        let output = Command::new(env!("CARGO_BIN_EXE_umiak")).args(words).current_dir(&self.0).output().unwrap();
+        let output =
+            Command::new(env!("CARGO_BIN_EXE_umiak")).args(words).current_dir(&self.0).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Outcome { status: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Outcome {
+            status: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 }

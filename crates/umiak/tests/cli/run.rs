@@ -12,7 +12,9 @@ fn gives_paddles_scores(backend: &str) {
     let expected = floats(&std::fs::read(repository().join("examples/stripes/expected.npy")).unwrap());
     std::fs::copy(sandbox.path("image.npy"), sandbox.path("a=b.npy")).unwrap();
     for input in ["image=image.npy", "image.npy", "image=a=b.npy", "a=b.npy"] {
-        sandbox.umiak(&["run", MODEL, "--backend", backend, "--input", input, "--output-dir", "out"]).succeeds();
+        sandbox
+            .umiak(&["run", MODEL, "--backend", backend, "--input", input, "--output-dir", "out"])
+            .succeeds();
         let actual = floats(&sandbox.read("out/output_0.npy"));
         assert_eq!(actual.len(), expected.len());
         assert!(actual.iter().zip(&expected).all(|(a, e)| (a - e).abs() < 1e-5), "{actual:?}");
@@ -23,7 +25,8 @@ fn stops_a_loop_that_never_ends(backend: &str) {
     let sandbox = Sandbox::new();
     sandbox.write_npy("x.npy", "<f4", "(1,)", &1f32.to_le_bytes());
     sandbox.write_npy("step.npy", "<f4", "(1,)", &0f32.to_le_bytes());
-    let words = ["run", "countdown.json", "-i", "x=x.npy", "-i", "step=step.npy", "-o", "out", "--timeout", "0.2"];
+    let words =
+        ["run", "countdown.json", "-i", "x=x.npy", "-i", "step=step.npy", "-o", "out", "--timeout", "0.2"];
     sandbox.umiak(&[&words[..], &["--backend", backend]].concat()).fails(1, &["--timeout"]);
     assert!(!sandbox.path("out").exists());
 }
