@@ -54,11 +54,16 @@ pub fn optimize(graph: &Graph, options: &OptimizeOptions) -> Result<Graph> {
 
 pub(crate) fn optimize_with_report(graph: &Graph, options: &OptimizeOptions) -> Result<(Graph, Report)> {
     let mut report = Report::default();
-    let mut graph = rewriter::sweep(graph, rules::SHARED, &mut report)?;
+    let own_rules = match options.target {
+        Target::Any => &[],
+        Target::OnnxRuntime => rules::ONNX_RUNTIME,
+    };
+    let rules: Vec<_> = rules::SHARED.iter().chain(own_rules).collect();
+    let mut graph = rewriter::sweep(graph, &rules, &mut report)?;
     for _ in 1..MAX_ROUNDS {
         let before = (report.total(), graph.all_nodes().len());
         graph = loops::sweep(graph, &mut report)?;
-        graph = rewriter::sweep(&graph, rules::SHARED, &mut report)?;
+        graph = rewriter::sweep(&graph, &rules, &mut report)?;
         if before == (report.total(), graph.all_nodes().len()) {
             break;
         }

@@ -99,7 +99,7 @@ impl Rewriter<'_> {
 }
 
 /// Copies `graph` once, with the first rule that matches applied to each node.
-pub fn sweep(graph: &Graph, rules: &[Rule], report: &mut Report) -> Result<Graph> {
+pub fn sweep(graph: &Graph, rules: &[&Rule], report: &mut Report) -> Result<Graph> {
     let mut sweep =
         Sweep { rules, report, uses: graph.uses(), decisive: decisive_values(graph), use_counts: Vec::new() };
     let mut copy = Rebuild::new(graph);
@@ -113,8 +113,9 @@ pub fn sweep(graph: &Graph, rules: &[Rule], report: &mut Report) -> Result<Graph
     Ok(copy.finish())
 }
 
-/// The builder reuses the first value that has given symbolic contents. Reading the inputs' extents
-/// first makes shape arithmetic start from them, and not from inner tensors that could be fused away.
+/// The builder reuses the first value that has given symbolic contents. Offering each extent as a scalar
+/// and as a vector cuts out the slices and casts by which a model gets to it. The inputs' come first,
+/// so that nothing reads the shape of an inner tensor that could be fused away.
 fn offer_extents(b: &mut Builder, input: Value) -> Result<()> {
     for axis in 0..b.rank(input) {
         if b.known_extent(input, axis).is_none() {
@@ -126,7 +127,7 @@ fn offer_extents(b: &mut Builder, input: Value) -> Result<()> {
 }
 
 struct Sweep<'a> {
-    rules: &'a [Rule],
+    rules: &'a [&'a Rule],
     report: &'a mut Report,
     /// Of the source graph, as is `decisive`.
     uses: Uses,
@@ -139,6 +140,9 @@ impl Rewrite for Sweep<'_> {
     fn rewrite(&mut self, copy: &mut Rebuild, node: &Node) -> Result<Option<Vec<Value>>> {
         let inputs = copy.mapped_all(&node.inputs)?;
         let mut results = copy.copy_node(node, &inputs, self)?;
+        if node.op == Op::Shape {
+            offer_extents(copy, inputs[0])?;
+        }
         if let [result] = &mut results[..] {
             *result = self.improve(copy, node, *result);
         }
@@ -179,7 +183,7 @@ impl Sweep<'_> {
     }
 }
 
-fn first_match(rules: &[Rule], r: &mut Rewriter, node: &Node) -> Option<(&'static str, Value)> {
+fn first_match(rules: &[&Rule], r: &mut Rewriter, node: &Node) -> Option<(&'static str, Value)> {
     for rule in rules.iter().filter(|rule| (rule.root)(&node.op)) {
         r.set_origin(node.origin.clone());
         let outcome = (rule.apply)(r, node).and_then(|value| {

@@ -60,6 +60,27 @@ pub fn scan_row_writes(r: &mut Rebuild, looped: &Loop, pass: &mut Pass) -> Resul
     Ok(Some(results))
 }
 
+/// Whether `index` is the iteration number, or that element of `0, 1, 2, ...`, as in `for i in range(n)`.
+fn is_iteration(looped: &Loop, index: Value) -> bool {
+    let g = looped.graph;
+    let is_iota = |list: Value| match g.producer(list) {
+        Some(node) if node.op == Op::Range => {
+            (g.uniform_value(node.inputs[0]), g.uniform_value(node.inputs[2])) == (Some(0.0), Some(1.0))
+        }
+        _ => {
+            g.rank(list) == 1
+                && g.constant_ints(list).is_some_and(|items| items.iter().copied().eq(0..items.len() as i64))
+        }
+    };
+    let Some((base, 0)) = offset_from(g, index) else { return false };
+    match g.producer(base) {
+        Some(pick) if pick.op == (Op::Gather { axis: 0 }) && is_iota(pick.inputs[0]) => {
+            offset_from(g, pick.inputs[1]) == Some((looped.iteration(), 0))
+        }
+        _ => base == looped.iteration(),
+    }
+}
+
 struct RowWrite {
     position: usize,
     axis: usize,
@@ -78,7 +99,7 @@ impl RowWrite {
             g.producer(indices).filter(|node| node.op == Op::Expand).map_or(indices, |node| node.inputs[0]);
         let mut row_shape = g.shape(buffer).to_vec();
         row_shape[axis] = 1.into();
-        let writes_whole_row = g.shape(row) == row_shape && offset_from(g, index)? == (looped.iteration(), 0);
+        let writes_whole_row = g.shape(row) == row_shape && is_iteration(looped, index);
         let is_write_only =
             buffer == carried.param && uses.count(buffer) == 1 && uses.count(carried.next) == 1;
         let squeezed = g.producer(row).filter(|node| node.op == Op::Unsqueeze { axes: vec![axis] });

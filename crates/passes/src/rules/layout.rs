@@ -2,6 +2,7 @@
 
 use umiak_ir::{DType, Dim, Node, Op, Value};
 
+use super::patterns::operand_of;
 use crate::rewriter::{Matched, OrDecline, Rewriter, matches, require};
 
 /// `f(transpose(x))` becomes `transpose(f(x))` for elementwise `f`, so that the transpose meets its
@@ -59,6 +60,27 @@ fn constant_target(source: &[Dim], shape: &[Dim]) -> Option<Vec<i64>> {
         _ => return None,
     };
     shape.iter().map(|dim| (!dim.is(0)).then(|| dim.known().unwrap_or(filler))).collect()
+}
+
+/// `squeeze(pad(unsqueeze(x)))`, which is how Paddle pads an image, becomes `pad(x)`.
+pub fn pad_without_unit_axes(r: &mut Rewriter, node: &Node) -> Matched<Value> {
+    let pad = r.sole_producer(node.inputs[0])?;
+    let (Op::Squeeze { axes }, &Op::Pad(mode)) = (&node.op, &pad.op) else { return None.matched() };
+    let x = operand_of(r, pad.inputs[0], &Op::Unsqueeze { axes: axes.clone() }).matched()?;
+    let (amounts, value) = (r.constant_ints(pad.inputs[1]).matched()?, pad.inputs[2]);
+    let is_on_unit_axis = |position: &usize| axes.contains(&(position % (amounts.len() / 2)));
+    let (dropped, kept): (Vec<_>, Vec<_>) = (0..amounts.len()).partition(is_on_unit_axis);
+    matches(dropped.iter().all(|&position| amounts[position] == 0))?;
+    let amounts = r.ints(&Vec::from_iter(kept.iter().map(|&position| amounts[position])));
+    Ok(r.op(Op::Pad(mode), &[x, amounts, value])?)
+}
+
+/// Taking the only element of an axis copies nothing.
+pub fn squeeze_instead_of_gather(r: &mut Rewriter, node: &Node) -> Matched<Value> {
+    let (&Op::Gather { axis }, &[x, index]) = (&node.op, &node.inputs[..]) else { return None.matched() };
+    let is_first = r.rank(index) == 0 && matches!(r.uniform_value(index), Some(0.0 | -1.0));
+    matches(is_first && r.known_extent(x, axis) == Some(1))?;
+    Ok(r.squeeze(x, &[axis])?)
 }
 
 /// `cast(cast(x, wide), to)` becomes `cast(x, to)` where `wide` holds every value of `x`.
@@ -140,6 +162,23 @@ mod tests {
             b.unsqueeze(y, &[4])
         });
         assert_rewrites(&graph, "merge_views", &["Reshape"]);
+    }
+
+    #[test]
+    fn an_image_is_padded_in_its_own_rank() {
+        let graph = graph_of(&[1, 2, 4, ANY], |b, x| {
+            let amounts = b.ints(&[0, 0, 0, 1, 2, 0, 0, 0, 0, 1]);
+            let operands = [b.unsqueeze(x, &[2])?, amounts, b.scalar(DType::F32, 0.0)];
+            let padded = b.op(Op::Pad(umiak_ir::PadMode::Reflect), &operands)?;
+            b.squeeze(padded, &[2])
+        });
+        assert_rewrites(&graph, "pad_without_unit_axes", &["Pad"]);
+    }
+
+    #[test]
+    fn gathering_from_a_unit_axis_is_a_squeeze() {
+        let graph = graph_of(&[ANY, 1, 3], |b, x| b.gather(x, -1, 1));
+        assert_rewrites(&graph, "squeeze_instead_of_gather", &["Squeeze"]);
     }
 
     #[test]

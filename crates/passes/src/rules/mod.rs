@@ -8,6 +8,7 @@ mod layout;
 mod matmul;
 mod norm;
 mod patterns;
+mod projection;
 
 use umiak_ir::Binary::{Add, Div, Max, Min, Mul, PRelu, Sub};
 use umiak_ir::Op;
@@ -55,8 +56,18 @@ pub const SHARED: &[Rule] = &[
     rule!(affine::factor_residual_gate, Op::Binary(Add)),
     rule!(layout::sink_transpose, affine!() | Op::Unary(_) | Op::Activation(_) | Op::Binary(_) | Op::Cast(_)),
     rule!(layout::merge_views, view!()),
+    rule!(layout::pad_without_unit_axes, Op::Squeeze { .. }),
+    rule!(layout::squeeze_instead_of_gather, Op::Gather { .. }),
     rule!(layout::merge_casts, Op::Cast(_)),
     rule!(layout::drop_expand_before_broadcast, Op::Binary(_) | Op::Where),
+];
+
+/// On the CPU, adding a bias and splitting a result are passes over memory of their own. GPU back ends
+/// get both for free, and prefer one wide projection.
+pub const ONNX_RUNTIME: &[Rule] = &[
+    rule!(projection::split_projection, Op::Gather { .. }),
+    rule!(projection::drop_key_bias, Op::Attention { .. }),
+    rule!(projection::move_value_bias, Op::MatMul),
 ];
 
 /// Whether each element of the results is a copy of an operand's element.
