@@ -4,6 +4,9 @@ use umiak_ir::{Builder, DType, Op, PadMode, Padding, PoolKind, Reduction, Result
 
 use super::{positions, precise};
 
+/// Stands for the position of padding, which loses to every real one.
+const NOWHERE: f64 = i32::MAX as f64;
+
 /// The total that `Padding::Same` adds to a spatial axis.
 fn same_padding(b: &mut Builder, extent: Value, window: &Window, axis: usize) -> Result<Value> {
     let last = b.sub(extent, 1)?;
@@ -139,14 +142,17 @@ fn pool_taps(b: &mut Builder, x: Value, kind: PoolKind, taps: &[Taps]) -> Result
         let largest = b.reduce(Reduction::Max, windows, &[axis + 1], true)?;
         values = b.squeeze(largest, &[axis + 1])?;
         if kind == PoolKind::MaxIndex {
-            let nowhere = f64::from(i32::MAX);
             let (candidates, is_beaten) =
-                (gather_windows(b, places, taps, axis, nowhere)?, b.less(windows, largest)?);
-            let candidates = b.select(is_beaten, nowhere, candidates)?;
+                (gather_windows(b, places, taps, axis, NOWHERE)?, b.less(windows, largest)?);
+            let candidates = b.select(is_beaten, NOWHERE, candidates)?;
             places = b.reduce(Reduction::Min, candidates, &[axis + 1], false)?;
         }
     }
-    if kind == PoolKind::MaxIndex { Ok(places) } else { b.cast(values, dtype) }
+    if kind != PoolKind::MaxIndex {
+        return b.cast(values, dtype);
+    }
+    let is_empty = b.equal(places, NOWHERE)?;
+    b.select(is_empty, -1, places)
 }
 
 /// Each element's position within its channel, as `[1, 1, spatial...]`.

@@ -183,9 +183,9 @@ fn pooling() {
         let x = integers(rng, &shape, -4..4).cast(DType::F32);
         let kind = [PoolKind::Max, PoolKind::MaxIndex, averages[0], averages[1]][round % 4];
         let window = random_window(rng, rank);
-        // Paddle defines nothing but the maximum for a window that lies wholly in padding.
+        // Paddle defines no average for a window that lies wholly in padding.
         let stays_inside = |axis: usize| window.pads(axis, 1).1 + window.strides[axis] <= window.kernel[axis];
-        let is_defined = kind == PoolKind::Max || (0..rank).all(stays_inside);
+        let is_defined = !averages.contains(&kind) || (0..rank).all(stays_inside);
         let ceil = rng.bool() && is_defined && window.padding != Padding::Same;
         agrees(Op::Pool { kind, window, ceil }, 1, std::slice::from_ref(&x));
         agrees(Op::AdaptivePool { kind, size: (0..rank).map(|_| rng.usize(1..10)).collect() }, 1, &[x]);
