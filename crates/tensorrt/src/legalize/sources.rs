@@ -1,0 +1,60 @@
+//! When each value becomes known, which decides whether TensorRT can take a size from it.
+
+use umiak_ir::{Graph, Node, Op, Value};
+
+/// From earliest to latest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    /// Constants and the inputs' shapes.
+    Shapes,
+    /// Arithmetic on integer inputs, which TensorRT reads on the host as shape tensors.
+    IntegerInputs,
+    /// Arithmetic on other inputs, which cannot be shape tensors.
+    OtherInputs,
+    /// Work on the device.
+    Data,
+    /// What changes from one iteration of a loop to the next.
+    LoopState,
+}
+
+pub struct Sources(Vec<Source>);
+
+impl Sources {
+    pub fn of(graph: &Graph) -> Self {
+        let mut sources = Self(vec![Source::Shapes; graph.value_count()]);
+        for port in graph.inputs() {
+            let is_index = graph.dtype(port.value).is_integer() && graph.dtype(port.value).size() >= 4;
+            sources.0[port.value.index()] =
+                if is_index { Source::IntegerInputs } else { Source::OtherInputs };
+        }
+        for node in graph.all_nodes() {
+            let source = sources.of_results(graph, node);
+            node.outputs.iter().for_each(|output| sources.0[output.index()] = source);
+            let params = node.blocks.iter().flat_map(|block| &block.params);
+            params.for_each(|param| sources.0[param.index()] = Source::LoopState);
+        }
+        sources
+    }
+
+    pub fn get(&self, value: Value) -> Source {
+        self.0[value.index()]
+    }
+
+    fn of_results(&self, graph: &Graph, node: &Node) -> Source {
+        let latest =
+            graph.reads(node).into_iter().map(|value| self.get(value)).max().unwrap_or(Source::Shapes);
+        let is_small = node.inputs.iter().all(|&input| graph.rank(input) <= 1);
+        let is_arithmetic = node.op.is_pointwise()
+            || node.op.is_view()
+            || matches!(
+                node.op,
+                Op::Concat { .. } | Op::Gather { .. } | Op::Slice { .. } | Op::Reduce { .. }
+            );
+        match node.op {
+            Op::Shape => Source::Shapes,
+            _ if is_small && is_arithmetic => latest,
+            _ if latest == Source::Shapes && node.blocks.is_empty() => latest,
+            _ => latest.max(Source::Data),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The TensorRT back end.
+//!
+//! A graph is legalised, then lowered to a [`Plan`] of layers. That much is plain data and needs no
+//! library: the plan can be printed, and replayed on the CPU. With the feature `tensorrt`, [`build`]
+//! hands the plan to NVIDIA's builder, and [`engine_executor`] runs the result.
+
+mod legalize;
+mod lower;
+#[cfg(feature = "tensorrt")]
+mod native;
+#[cfg(not(feature = "tensorrt"))]
+#[path = "native/absent.rs"]
+mod native;
+mod plan;
+mod profile;
+mod replay;
+
+use std::time::Duration;
+
+use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor, Unsupported};
+
+pub use native::{availability, build, engine_executor};
+pub use plan::Plan;
+pub use profile::{Bounds, Profile};
+
+/// Paddle operators that are never built, and why.
+pub const REFUSED: &[(&[&str], &str)] = &[];
+
+/// Paddle operators that are built only in some forms, and how.
+pub const RESTRICTED: &[(&[&str], &str)] = &[
+    (&["while"], "values must keep their shapes between iterations, and collected results need a bound"),
+    (&["strided_slice", "set_value"], "the strides must be constant"),
+    (&["multiclass_nms3", "matrix_nms", "nms", "generate_proposals"], "outputs are padded, with a count"),
+    (&["nonzero", "masked_select"], "outputs are padded, with a count"),
+    (&["unique"], "outputs are padded, with a count; the cost is quadratic"),
+    (&["scatter_nd_add"], "the cost is quadratic in the number of updates"),
+    (&["uniform", "gaussian"], "the seed is ignored"),
+];
+
+#[derive(Clone, Debug, Default, Hash)]
+pub struct BuildOptions {
+    /// None is needed when all shapes are fixed.
+    pub profiles: Vec<Profile>,
+    /// The most scratch memory that a layer may use, in bytes.
+    pub workspace: Option<u64>,
+    /// As in 89 for 8.9. Without any, the library decides.
+    pub compute_capabilities: Vec<u32>,
+}
+
+/// Hears the builder's current phase, how many of its steps are done, and how many there are.
+pub type Progress<'a> = dyn Fn(&str, u32, u32) + Sync + 'a;
+
+/// A serialized engine.
+pub struct Engine {
+    pub bytes: Vec<u8>,
+    /// The time that TensorRT's builder took.
+    pub builder_time: Duration,
+}
+
+impl Plan {
+    /// Fails with everything that TensorRT cannot build, and where to cut the model instead.
+    pub fn new(graph: &Graph) -> Result<Self> {
+        let legal = legalize::legalize(graph)?;
+        legalize::refuse(graph, &legalize::refusals(&legal))?;
+        lower::lower(&legal)
+    }
+}
+
+/// What TensorRT cannot build.
+pub fn unsupported(graph: &Graph) -> Vec<Unsupported> {
+    match legalize::legalize(graph) {
+        Ok(legal) => legalize::refusals(&legal),
+        Err(error) => vec![Unsupported { origin: Default::default(), reason: error.to_string() }],
+    }
+}
+
+/// Executes the layer plan on the CPU, to check the mapping where no engine can run.
+pub fn plan_executor(graph: &Graph) -> Result<Box<dyn Executor>> {
+    let plan = Plan::new(graph)?;
+    let evaluator = Evaluator::new(replay::replay(&plan)?.graph);
+    Ok(Box::new(PlanExecutor { plan, evaluator }))
+}
+
+struct PlanExecutor {
+    plan: Plan,
+    evaluator: Evaluator,
+}
+
+impl Executor for PlanExecutor {
+    fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.plan.restore_outputs(self.evaluator.run(&self.plan.narrow_inputs(inputs))?)
+    }
+}

@@ -1,0 +1,101 @@
+//! What needs no library.
+
+use umiak_ir::*;
+use umiak_tensorrt::{Bounds, Plan, Profile, plan_executor, unsupported};
+
+use crate::samples::{self, Sample, sample};
+
+pub fn assert_matches_evaluator(executor: &dyn Executor, Sample { name, graph, inputs }: &Sample) {
+    let (expected, actual) =
+        (Evaluator::new(graph.clone()).run(inputs).unwrap(), executor.run(inputs).expect(name));
+    assert_eq!(actual.len(), expected.len(), "{name}");
+    for (index, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
+        assert_eq!(Type::of(actual), Type::of(expected), "{name}, output {index}");
+        for (a, e) in actual.to_f64s().into_iter().zip(expected.to_f64s()) {
+            let tolerance = if expected.dtype().is_float() { 1e-4 * (1.0 + e.abs()) } else { 0.0 };
+            assert!((a - e).abs() <= tolerance, "{name}, output {index}: {a}, not {e}");
+        }
+    }
+}
+
+#[test]
+fn plans_compute_what_their_graphs_do() {
+    for sample in samples::all() {
+        assert_matches_evaluator(&*plan_executor(&sample.graph).expect(sample.name), &sample);
+    }
+}
+
+#[test]
+fn whole_operators_get_their_own_layers() {
+    let text: String =
+        samples::all().iter().map(|sample| Plan::new(&sample.graph).unwrap().to_string()).collect();
+    for layer in
+        ["Scale", "OneHot", "Quantize", "Dequantize", "Attention", "Normalization", "Resize", "GridSample"]
+    {
+        assert!(text.contains(&format!("= {layer}(")), "{layer}");
+    }
+}
+
+#[test]
+fn data_dependent_outputs_are_padded_and_counted() {
+    for (sample, output) in
+        [(sample("nms", samples::detector), "y0"), (sample("while", samples::early_exit), "y1")]
+    {
+        let text = Plan::new(&sample.graph).unwrap().to_string();
+        assert!(text.contains(&format!("output \"{output}.count\"")), "{text}");
+    }
+    assert!(!Plan::new(&sample("while", samples::early_exit).graph).unwrap().to_string().contains("Slice"));
+}
+
+#[test]
+fn refusals_are_listed_together_with_a_cut_that_builds() {
+    let origin = |operator: &str| Origin {
+        operator: operator.into(),
+        output: format!("{operator}_0"),
+        place: "block 0".into(),
+    };
+    let Sample { graph, .. } = sample("relu", |m| {
+        let x = m.input(&[2, 3], &[0])?;
+        let features = m.b.relu(x)?;
+        m.b.set_name(features, "features");
+        m.b.set_origin(origin("while"));
+        let (limit, always) = (m.b.int(3), m.b.scalar(DType::Bool, 1));
+        let grown = m.b.repeat(Some(limit), always, &[features], |b, _, carried| {
+            Ok(LoopStep {
+                condition: always,
+                carried: vec![b.concat(&[carried[0], features], 0)?],
+                scanned: vec![],
+            })
+        })?;
+        m.b.set_origin(origin("unsqueeze"));
+        Ok(vec![m.b.with_rank(grown[0], 9)?])
+    });
+    let operators: Vec<_> = unsupported(&graph).iter().map(|item| item.origin.operator.clone()).collect();
+    assert_eq!(operators, ["while", "unsqueeze"]);
+    let error = Plan::new(&graph).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    for part in ["changes its shape", "rank 9", "--outputs features"] {
+        assert!(error.to_string().contains(part), "{error}");
+    }
+}
+
+#[test]
+fn mistakes_in_ranges_name_their_cause() {
+    let plan = Plan::new(&sample("relu", |m| Ok(vec![m.input(&[2, 3], &[0])?])).graph).unwrap();
+    let check = |name: &str, [min, opt, max]: [&[i64]; 3]| {
+        let bounds = Bounds { min: min.into(), opt: opt.into(), max: max.into() };
+        Profile { shapes: [(name.into(), bounds)].into(), ..Profile::default() }.check(&plan)
+    };
+    check("x0", [&[1, 3], &[2, 3], &[8, 3]]).unwrap();
+    for (result, cause) in [
+        (Profile::default().check(&plan), "--shape x0=1x3:1x3:8x3"),
+        (check("image", [&[1, 3]; 3]), "inputs are: x0"),
+        (check("x0", [&[9, 3], &[9, 3], &[8, 3]]), "MIN is above MAX on axis 0"),
+        (check("x0", [&[1, 3], &[8, 3], &[2, 3]]), "the order is MIN:OPT:MAX"),
+        (check("x0", [&[1]; 3]), "the input has 2"),
+        (check("x0", [&[1, 3], &[1, 3], &[1, 4]]), "fixes axis 1 at 3"),
+    ] {
+        let message = result.unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+}
