@@ -1,0 +1,110 @@
+//! Building a model as a TensorRT engine.
+
+mod range_files;
+mod ranges;
+
+use std::fmt;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use umiak_ir::{Result, write_atomically};
+use umiak_tensorrt::{BuildOptions, Plan, Progress};
+
+use crate::model::refuse_to_overwrite;
+use crate::{Model, Options, Target};
+
+/// The least, the most common and the greatest of an input's shapes, or of its values.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InputRange {
+    /// The input's name.
+    pub name: String,
+    /// The least.
+    pub min: Vec<i64>,
+    /// What the engine is tuned for.
+    pub opt: Vec<i64>,
+    /// The greatest.
+    pub max: Vec<i64>,
+}
+
+impl InputRange {
+    /// The range of the input called `name`.
+    pub fn new(name: impl Into<String>, min: &[i64], opt: &[i64], max: &[i64]) -> Self {
+        Self { name: name.into(), min: min.to_vec(), opt: opt.to_vec(), max: max.to_vec() }
+    }
+}
+
+/// How to build an engine. Start from `EngineOptions::default()` and set fields.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct EngineOptions {
+    /// The shapes of dynamic inputs. An input's `n`th range belongs to profile `n`, and an input with
+    /// one range has it in all profiles.
+    pub shapes: Vec<InputRange>,
+    /// In the same way, the values of integer inputs that decide shapes.
+    pub values: Vec<InputRange>,
+    /// PaddleX's `inference.yml` or Paddle-TRT's `shape_range_info.pbtxt`, for the inputs that have no
+    /// range above. Without it, those two are looked for beside the model.
+    pub ranges_file: Option<PathBuf>,
+    /// The most scratch memory that a layer may use, in bytes.
+    pub workspace: Option<u64>,
+    /// The GPUs to build for, as in 89 for 8.9. Without any, TensorRT decides.
+    pub compute_capabilities: Vec<u32>,
+}
+
+/// A serialized engine, which NVIDIA's runtime of the same flavour loads as it is.
+pub struct Engine {
+    engine: umiak_tensorrt::Engine,
+    sources: Vec<PathBuf>,
+}
+
+impl Model {
+    /// Builds one engine for the whole model. This needs the cargo feature `tensorrt` and NVIDIA's library.
+    pub fn build_engine(&self, options: &Options, engine: &EngineOptions) -> Result<Engine> {
+        self.build_plan(&self.layer_plan(options)?, engine, &|_, _, _| ())
+    }
+
+    pub(crate) fn layer_plan(&self, options: &Options) -> Result<Plan> {
+        Plan::new(&self.compile(options, Some(Target::TensorRt))?)
+    }
+
+    pub(crate) fn build_plan(
+        &self,
+        plan: &Plan,
+        options: &EngineOptions,
+        progress: &Progress,
+    ) -> Result<Engine> {
+        let file = options.ranges_file.clone().or_else(|| range_files::beside(self.files().first()?));
+        let build = BuildOptions {
+            profiles: ranges::profiles(plan, options, file.as_deref())?,
+            workspace: options.workspace,
+            compute_capabilities: options.compute_capabilities.clone(),
+        };
+        let sources = self.files().iter().cloned().chain(file).collect();
+        Ok(Engine { engine: umiak_tensorrt::build(plan, &build, progress)?, sources })
+    }
+}
+
+impl Engine {
+    /// The contents of the engine file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.engine.bytes
+    }
+
+    /// Writes the file, or leaves an older one whole.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        refuse_to_overwrite(path.as_ref(), &self.sources)?;
+        write_atomically(path.as_ref(), |file| Ok(file.write_all(self.bytes())?))
+    }
+
+    pub(crate) fn builder_time(&self) -> Duration {
+        self.engine.builder_time
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").field("bytes", &self.bytes().len()).finish()
+    }
+}
