@@ -26,7 +26,8 @@ pub fn strip(graph: &Graph) -> Result<Graph> {
         if let Some(weight) = Weight::of(r.source, node.output()) {
             return Ok(Some(r.tensor(weight.real()?)));
         }
-        let is_inverse = |other: &&Node| other.op == Op::Quantize { axis } && other.inputs[1..] == node.inputs[1..];
+        let is_inverse =
+            |other: &&Node| other.op == Op::Quantize { axis } && other.inputs[1..] == node.inputs[1..];
         let source = r.source.producer(node.inputs[0]).filter(is_inverse).map(|quantize| quantize.inputs[0]);
         source.map(|source| r.mapped(source)).transpose()
     })
@@ -36,19 +37,33 @@ pub fn strip(graph: &Graph) -> Result<Graph> {
 pub fn calibration_cache(ranges: &[(String, f32)]) -> Result<String> {
     let mut text = String::from(CACHE_HEADER);
     for (name, step) in ranges.iter().filter_map(|(name, range)| Some((name, step_for(*range)?))) {
-        ensure!(!name.contains(['\n', '\r']), Unsupported, "a calibration cache cannot hold the name {name:?}");
+        ensure!(
+            !name.contains(['\n', '\r']),
+            Unsupported,
+            "a calibration cache cannot hold the name {name:?}"
+        );
         // Writing to a string cannot fail.
         let _ = writeln!(text, "{name}: {:08x}", step.to_bits());
     }
-    ensure!(text != CACHE_HEADER, Input, "the model is not quantized, so there is no calibration cache to write");
+    ensure!(
+        text != CACHE_HEADER,
+        Input,
+        "the model is not quantized, so there is no calibration cache to write"
+    );
     Ok(text)
 }
 
 type Replace<'a> = dyn FnMut(&mut Rebuild, &Node) -> Result<Option<Value>> + 'a;
 
 /// A copy of `graph` in which `replace` may remake nodes, and `range_of` overrides the values' ranges.
-pub(crate) fn with_ranges(graph: &Graph, range_of: &dyn Fn(Value) -> Option<f32>, replace: &mut Replace) -> Result<Graph> {
-    let note = |r: &mut Rebuild, old: Value, new: Value| range_of(old).into_iter().for_each(|range| r.set_range(new, range));
+pub(crate) fn with_ranges(
+    graph: &Graph,
+    range_of: &dyn Fn(Value) -> Option<f32>,
+    replace: &mut Replace,
+) -> Result<Graph> {
+    let note = |r: &mut Rebuild, old: Value, new: Value| {
+        range_of(old).into_iter().for_each(|range| r.set_range(new, range))
+    };
     let mut r = Rebuild::new(graph);
     let inputs = r.copy_inputs()?;
     graph.inputs().iter().zip(&inputs).for_each(|(port, &input)| note(&mut r, port.value, input));
@@ -58,7 +73,9 @@ pub(crate) fn with_ranges(graph: &Graph, range_of: &dyn Fn(Value) -> Option<f32>
         }
         let results = match replace(r, node)? {
             Some(result) => vec![result],
-            None => r.mapped_all(&node.inputs).and_then(|inputs| r.copy_node(node, &inputs, &mut Verbatim))?,
+            None => {
+                r.mapped_all(&node.inputs).and_then(|inputs| r.copy_node(node, &inputs, &mut Verbatim))?
+            }
         };
         node.outputs.iter().zip(&results).for_each(|(&old, &new)| note(r, old, new));
         Ok(Some(results))
@@ -93,7 +110,8 @@ mod tests {
         }))
         .unwrap();
         assert_eq!(operators(&stripped), "Conv Conv");
-        let ranges = stripped.all_nodes().into_iter().map(|node| stripped.range(node.inputs[0]).and_then(step_for));
+        let ranges =
+            stripped.all_nodes().into_iter().map(|node| stripped.range(node.inputs[0]).and_then(step_for));
         assert_eq!(Vec::from_iter(ranges), [Some(0.02), Some(0.05)]);
     }
 }

@@ -28,10 +28,15 @@ fn rearranged_weight(r: &mut Rebuild, node: &Node) -> Result<Option<Weight>> {
     };
     if let Op::Transpose { perm } = &node.op {
         let axis = weight.axis.and_then(|axis| perm.iter().position(|&source| source == axis));
-        return Ok(Some(Weight { levels: evaluate_op(&node.op, &[&weight.levels])?.remove(0), axis, ..weight }));
+        return Ok(Some(Weight {
+            levels: evaluate_op(&node.op, &[&weight.levels])?.remove(0),
+            axis,
+            ..weight
+        }));
     }
     let before = |shape: &[usize], axis: usize| (shape[..axis].iter().product::<usize>(), shape[axis]);
-    let same_axis = |old| (0..shape.len()).find(|&new| before(&shape, new) == before(weight.levels.shape(), old));
+    let same_axis =
+        |old| (0..shape.len()).find(|&new| before(&shape, new) == before(weight.levels.shape(), old));
     let axis = weight.axis.map(same_axis);
     if axis == Some(None) {
         return Ok(None);
@@ -45,10 +50,13 @@ fn fold_affine(r: &mut Rebuild, uses: &Uses, node: &Node, may_split_steps: bool)
         return Ok(None);
     };
     let input = r.mapped(affine.input)?;
-    let Some((layer, added)) = layer_behind(r, input).filter(|_| is_private(r.source, uses, affine.input)) else {
+    let Some((layer, added)) = layer_behind(r, input).filter(|_| is_private(r.source, uses, affine.input))
+    else {
         return Ok(None);
     };
-    let (Some(axes), Some(weight)) = (channel_axes(r, &layer), Weight::of(r, layer.inputs[1])) else { return Ok(None) };
+    let (Some(axes), Some(weight)) = (channel_axes(r, &layer), Weight::of(r, layer.inputs[1])) else {
+        return Ok(None);
+    };
     if affine.axis.is_some_and(|axis| axis != axes.output) {
         return Ok(None);
     }
@@ -67,7 +75,8 @@ fn fold_affine(r: &mut Rebuild, uses: &Uses, node: &Node, may_split_steps: bool)
     let (Some(weight), Some(old_bias)) = (scaled, old_bias) else { return Ok(None) };
 
     let shifts = spread(&affine.bias, channels);
-    let bias: Vec<_> = (0..channels).map(|channel| old_bias[channel] * scale[channel] + shifts[channel]).collect();
+    let bias: Vec<_> =
+        (0..channels).map(|channel| old_bias[channel] * scale[channel] + shifts[channel]).collect();
     let bias = bias.iter().any(|&bias| bias != 0.0).then(|| r.tensor(Tensor::vector(&bias)));
     r.set_origin(layer.origin.clone());
     let mut operands = vec![layer.inputs[0], weight.build(r)?];
@@ -110,7 +119,8 @@ struct Affine {
 
 impl Affine {
     fn of(graph: &Graph, node: &Node) -> Option<Self> {
-        let numbers = |value: Value| graph.constant(value).filter(|x| x.dtype() == DType::F32).map(Tensor::to_f32s);
+        let numbers =
+            |value: Value| graph.constant(value).filter(|x| x.dtype() == DType::F32).map(Tensor::to_f32s);
         let kind = match (&node.op, &node.inputs[..]) {
             (&Op::ChannelAffine { axis }, &[input, scale, bias]) => {
                 return Some(Self { input, scale: numbers(scale)?, bias: numbers(bias)?, axis: Some(axis) });

@@ -15,7 +15,9 @@ mod weight;
 
 pub use cache::{calibration_cache, strip};
 pub use place::{PlaceOptions, Target, place};
-pub use quantizer::{CalibrateOptions, Calibration, LayerReport, Method, Plan, Progress, calibrate, quantize_all};
+pub use quantizer::{
+    CalibrateOptions, Calibration, LayerReport, Method, Plan, Progress, calibrate, quantize_all,
+};
 
 /// The level that stands for a tensor's range.
 const HIGHEST_LEVEL: f32 = 127.0;

@@ -24,7 +24,10 @@ pub fn graph_of(make: impl FnOnce(&mut Net, Value) -> Result<Value>) -> Graph {
 }
 
 fn uniform(rng: &mut fastrand::Rng, shape: &[usize], bound: f32) -> Tensor {
-    Tensor::new(shape, (0..shape.iter().product()).map(|_| (2.0 * rng.f32() - 1.0) * bound).collect::<Vec<f32>>())
+    Tensor::new(
+        shape,
+        (0..shape.iter().product()).map(|_| (2.0 * rng.f32() - 1.0) * bound).collect::<Vec<f32>>(),
+    )
 }
 
 /// Inputs for [`graph_of`], between -2 and 2.
@@ -55,13 +58,18 @@ impl Net {
     }
 
     pub fn quantized_conv(&mut self, x: Value, input_step: f32, groups: usize) -> Result<Value> {
-        let weight = Weight::rounded(&self.weight(&[CHANNELS, CHANNELS / groups, 3, 3]), 0)?.build(&mut self.b)?;
+        let weight =
+            Weight::rounded(&self.weight(&[CHANNELS, CHANNELS / groups, 3, 3]), 0)?.build(&mut self.b)?;
         let x = round_trip(&mut self.b, x, input_step)?;
         self.conv(x, weight, groups)
     }
 
     pub fn channel_affine(&mut self, x: Value, scale: [f32; CHANNELS]) -> Result<Value> {
-        let operands = [x, self.b.tensor(Tensor::vector(&scale)), self.b.tensor(Tensor::vector(&[0.5f32, -1.0, 0.7, 0.2]))];
+        let operands = [
+            x,
+            self.b.tensor(Tensor::vector(&scale)),
+            self.b.tensor(Tensor::vector(&[0.5f32, -1.0, 0.7, 0.2])),
+        ];
         self.b.op(Op::ChannelAffine { axis: 1 }, &operands)
     }
 }
@@ -69,7 +77,8 @@ impl Net {
 /// The operators in order, leaving out those that only dequantize a constant.
 pub fn operators(graph: &Graph) -> String {
     let nodes = graph.all_nodes().into_iter().filter(|node| graph.constant(node.inputs[0]).is_none());
-    let names: Vec<_> = nodes.map(|node| node.op.name().replace("Dequantize", "DQ").replace("Quantize", "Q")).collect();
+    let names: Vec<_> =
+        nodes.map(|node| node.op.name().replace("Dequantize", "DQ").replace("Quantize", "Q")).collect();
     names.join(" ")
 }
 

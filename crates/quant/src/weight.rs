@@ -29,7 +29,8 @@ impl Weight {
             ranges[channel] = run.iter().fold(ranges[channel], |range, x| range.max(x.abs()));
         }
         let steps: Vec<_> = ranges.into_iter().map(|range| step_for(range).unwrap_or(1.0)).collect();
-        let levels = evaluate_op(&Op::Quantize { axis: Some(axis) }, &[real, &Tensor::vector(&steps)])?.remove(0);
+        let levels =
+            evaluate_op(&Op::Quantize { axis: Some(axis) }, &[real, &Tensor::vector(&steps)])?.remove(0);
         Ok(Self { levels, steps, axis: Some(axis) })
     }
 
@@ -52,14 +53,17 @@ impl Weight {
         let shifted = self.levels.bytes().iter().map(|level| level ^ 0x80).collect();
         let steps = self.step_tensor();
         let zero = Tensor::new(steps.shape(), vec![128u8; steps.len()]);
-        let operands = [Tensor::new(self.levels.shape(), shifted), steps, zero].map(|tensor| b.tensor(tensor));
+        let operands =
+            [Tensor::new(self.levels.shape(), shifted), steps, zero].map(|tensor| b.tensor(tensor));
         b.op(Op::Dequantize { axis: self.axis }, &operands)
     }
 
     /// The same weight with a step for each position on `axis`, unless its steps follow another axis.
     pub fn by_channel(self, axis: usize) -> Option<Self> {
         match self.axis {
-            None => Some(Self { steps: vec![self.steps[0]; self.levels.shape()[axis]], axis: Some(axis), ..self }),
+            None => {
+                Some(Self { steps: vec![self.steps[0]; self.levels.shape()[axis]], axis: Some(axis), ..self })
+            }
             Some(own) => (own == axis).then_some(self),
         }
     }
@@ -117,7 +121,12 @@ pub(crate) fn step_for(range: f32) -> Option<f32> {
 }
 
 /// The runs of a nonempty tensor's elements that share a position on `axis`, with that position.
-fn runs<'a, T>(elements: &'a [T], shape: &[usize], axis: Option<usize>) -> impl Iterator<Item = (usize, &'a [T])> {
-    let (channels, length) = axis.map_or((1, elements.len()), |axis| (shape[axis], shape[axis + 1..].iter().product()));
+fn runs<'a, T>(
+    elements: &'a [T],
+    shape: &[usize],
+    axis: Option<usize>,
+) -> impl Iterator<Item = (usize, &'a [T])> {
+    let (channels, length) =
+        axis.map_or((1, elements.len()), |axis| (shape[axis], shape[axis + 1..].iter().product()));
     (0..channels).cycle().zip(elements.chunks(length))
 }

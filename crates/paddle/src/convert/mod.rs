@@ -7,5 +7,5 @@ mod operator;
 
 pub(crate) use attribute::{FromAttribute, Layout};
 pub(crate) use bookkeeping::is_bookkeeping;
-pub(crate) use op::{Binding, Operand, PaddleOp, Setting};
+pub(crate) use op::{Binding, Operand, PaddleOp, Reader, Setting};
 pub(crate) use operator::{Converter, LEGACY_ONLY, Operator, Outputs, Signature};

@@ -53,10 +53,17 @@ impl Corners {
 
     /// Shifts the centres by the first two `deltas` and scales the sizes by the exponentials of the
     /// other two, which are at most `growth_limit`.
-    pub fn moved_by(self, b: &mut Builder, deltas: Value, growth_limit: Option<f64>, pixel_offset: bool) -> Result<Self> {
+    pub fn moved_by(
+        self,
+        b: &mut Builder,
+        deltas: Value,
+        growth_limit: Option<f64>,
+        pixel_offset: bool,
+    ) -> Result<Self> {
         let [shift, growth] = halves(b, deltas)?;
         let (centre, size) = (self.centre(b, pixel_offset)?, self.size(b, pixel_offset)?);
-        let (shift, growth) = (b.mul(shift, size)?, growth_limit.map_or(Ok(growth), |limit| b.min(growth, limit))?);
+        let (shift, growth) =
+            (b.mul(shift, size)?, growth_limit.map_or(Ok(growth), |limit| b.min(growth, limit))?);
         let factor = b.exp(growth)?;
         let (centre, size) = (b.add(shift, centre)?, b.mul(factor, size)?);
         Self::around(b, centre, size, pixel_offset)
@@ -89,16 +96,23 @@ pub(super) fn table(b: &mut Builder, like: Value, shape: &[usize], numbers: &[f3
 }
 
 /// The intersection over union `[..., n, m]` of boxes `[..., n, 4]` and `[..., m, 4]`.
-pub(super) fn pairwise_iou(b: &mut Builder, rows: Value, columns: Value, pixel_offset: bool) -> Result<Value> {
+pub(super) fn pairwise_iou(
+    b: &mut Builder,
+    rows: Value,
+    columns: Value,
+    pixel_offset: bool,
+) -> Result<Value> {
     ensure!(b.rank(rows).min(b.rank(columns)) >= 2, Model, "a list of boxes must have at least two axes");
-    let (rows, columns) = (b.unsqueeze(rows, &[b.rank(rows) - 1])?, b.unsqueeze(columns, &[b.rank(columns) - 2])?);
+    let (rows, columns) =
+        (b.unsqueeze(rows, &[b.rank(rows) - 1])?, b.unsqueeze(columns, &[b.rank(columns) - 2])?);
     let (rows, columns) = (Corners::of(b, rows)?, Corners::of(b, columns)?);
     // One coordinate at a time, so that the long axes come last and vectorise.
     let corners = [rows.start, rows.end, columns.start, columns.end].map(|pairs| x_and_y(b, pairs));
     let corners = corners.into_iter().collect::<Result<Vec<_>>>()?;
     let mut shared = b.scalar(b.dtype(rows.start), 1.0);
     for axis in [0, 1] {
-        let (start, end) = (b.max(corners[0][axis], corners[2][axis])?, b.min(corners[1][axis], corners[3][axis])?);
+        let (start, end) =
+            (b.max(corners[0][axis], corners[2][axis])?, b.min(corners[1][axis], corners[3][axis])?);
         let overlap = b.sub(end, start)?;
         let overlap = if pixel_offset {
             let (is_apart, pixels) = (b.less(overlap, 0)?, b.add(overlap, 1)?);

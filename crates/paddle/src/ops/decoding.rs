@@ -58,9 +58,20 @@ fn crf_decoding(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 
 /// Viterbi's algorithm on emissions `[B, T, tags]`: the best score `[B]`, and its tags `[B, T]`, which
 /// are zero past each length.
-fn best_path(b: &mut Builder, emissions: Value, transitions: &Transitions, lengths: Value) -> Result<(Value, Value)> {
-    ensure!(b.rank(emissions) == 3, Model, "the emissions must be [batch, steps, tags], not {}", b.ty(emissions));
-    let (steps, tags, always) = (b.extent(emissions, 1)?, positions(b, emissions, 2)?, b.scalar(DType::Bool, 1));
+fn best_path(
+    b: &mut Builder,
+    emissions: Value,
+    transitions: &Transitions,
+    lengths: Value,
+) -> Result<(Value, Value)> {
+    ensure!(
+        b.rank(emissions) == 3,
+        Model,
+        "the emissions must be [batch, steps, tags], not {}",
+        b.ty(emissions)
+    );
+    let (steps, tags, always) =
+        (b.extent(emissions, 1)?, positions(b, emissions, 2)?, b.scalar(DType::Bool, 1));
     let (first, length_column) = (b.gather(emissions, 0, 1)?, b.unsqueeze(lengths, &[1])?);
     let first = transitions.ends.map_or(Ok(first), |(start, _)| b.add(first, start))?;
     let arrivals = b.transpose_matrix(transitions.between)?;
@@ -71,11 +82,17 @@ fn best_path(b: &mut Builder, emissions: Value, transitions: &Transitions, lengt
         let (is_later, is_inside) = (b.greater(step, 0)?, b.less(step, length_column)?);
         let (is_active, so_far) = (b.and(is_later, is_inside)?, b.unsqueeze(carried[0], &[1])?);
         let routes = b.add(so_far, arrivals)?;
-        let (best, sources) = (b.reduce(Reduction::Max, routes, &[2], false)?, b.op(best_of.clone(), &[routes])?);
+        let (best, sources) =
+            (b.reduce(Reduction::Max, routes, &[2], false)?, b.op(best_of.clone(), &[routes])?);
         let emitted = b.gather(emissions, step, 1)?;
         let extended = b.add(best, emitted)?;
-        let (scores, sources) = (b.select(is_active, extended, carried[0])?, b.select(is_active, sources, tags)?);
-        Ok(LoopStep { condition: always, carried: vec![b.reshape_like(scores, carried[0])?], scanned: vec![sources] })
+        let (scores, sources) =
+            (b.select(is_active, extended, carried[0])?, b.select(is_active, sources, tags)?);
+        Ok(LoopStep {
+            condition: always,
+            carried: vec![b.reshape_like(scores, carried[0])?],
+            scanned: vec![sources],
+        })
     })?;
     let mut totals = forward[0];
     if let Some((_, stop)) = transitions.ends {
@@ -88,7 +105,11 @@ fn best_path(b: &mut Builder, emissions: Value, transitions: &Transitions, lengt
     let backward = b.repeat(Some(steps), always, &[last_tags], |b, step, carried| {
         let sources = b.gather(sources, step, 0)?;
         let earlier = b.gather_elements(sources, carried[0], 1)?;
-        Ok(LoopStep { condition: always, carried: vec![earlier], scanned: vec![b.squeeze(carried[0], &[1])?] })
+        Ok(LoopStep {
+            condition: always,
+            carried: vec![earlier],
+            scanned: vec![b.squeeze(carried[0], &[1])?],
+        })
     })?;
     let path = b.reverse(backward[1], &[0])?;
     let (path, is_inside) = (b.transpose_matrix(path)?, within_lengths(b, lengths, steps)?);
@@ -111,7 +132,8 @@ fn ctc_align(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
 
 /// The form without padding, which gives `[[-1]]` when nothing is left.
 fn ctc_align_sequences(b: &mut Builder, op: &PaddleOp, tokens: Value) -> Result<Value> {
-    let (sequences, row, zero) = (Sequences::of(op, "input")?, b.flatten(tokens)?, b.scalar(b.dtype(tokens), 0));
+    let (sequences, row, zero) =
+        (Sequences::of(op, "input")?, b.flatten(tokens)?, b.scalar(b.dtype(tokens), 0));
     let (padded, lengths) = (sequences.pad(b, row, None, zero)?, sequences.lengths(b)?);
     let is_kept = surviving_tokens(b, op, padded, lengths)?;
     let counts = count_true(b, is_kept, 1)?;
@@ -128,7 +150,8 @@ fn ctc_align_sequences(b: &mut Builder, op: &PaddleOp, tokens: Value) -> Result<
 /// Which of the tokens `[B, T]` remain.
 fn surviving_tokens(b: &mut Builder, op: &PaddleOp, tokens: Value, lengths: Value) -> Result<Value> {
     let (batch, steps) = (b.extent(tokens, 0)?, b.extent(tokens, 1)?);
-    let (is_inside, is_token) = (within_lengths(b, lengths, steps)?, b.not_equal(tokens, op.attr_or("blank", 0i64)?)?);
+    let (is_inside, is_token) =
+        (within_lengths(b, lengths, steps)?, b.not_equal(tokens, op.attr_or("blank", 0i64)?)?);
     let is_kept = b.and(is_inside, is_token)?;
     if !op.attr_or("merge_repeated", true)? {
         return Ok(is_kept);

@@ -5,7 +5,6 @@ mod fourier;
 
 use umiak_ir::{Builder, DType, LoopStep, Op, Reduction, Result, Value, ensure, operands};
 
-pub(super) use self::fourier::magnitude;
 use super::rows::positions;
 use crate::convert::{Operator, PaddleOp};
 
@@ -52,9 +51,17 @@ fn solve(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 /// Gauss-Jordan elimination with partial pivoting, on matrices whose batch axes broadcast.
 fn solve_systems(b: &mut Builder, matrix: Value, right: Value) -> Result<Value> {
     let is_square = matches!(b.shape(matrix), [.., rows, columns] if !rows.contradicts(columns));
-    ensure!(is_square && b.rank(right) >= 2, Model, "{} and {} are not linear systems", b.ty(matrix), b.ty(right));
-    let (own_batch, other_batch) = (b.extents(matrix, 0..b.rank(matrix) - 2)?, b.extents(right, 0..b.rank(right) - 2)?);
-    let sides = [b.expand(matrix, &operands![other_batch, 1, 1])?, b.expand(right, &operands![own_batch, 1, 1])?];
+    ensure!(
+        is_square && b.rank(right) >= 2,
+        Model,
+        "{} and {} are not linear systems",
+        b.ty(matrix),
+        b.ty(right)
+    );
+    let (own_batch, other_batch) =
+        (b.extents(matrix, 0..b.rank(matrix) - 2)?, b.extents(right, 0..b.rank(right) - 2)?);
+    let sides =
+        [b.expand(matrix, &operands![other_batch, 1, 1])?, b.expand(right, &operands![own_batch, 1, 1])?];
     let last = b.rank(sides[0]) - 1;
     let (size, mut system) = (b.extent(sides[0], last)?, b.concat(&sides, last)?);
 
@@ -66,7 +73,11 @@ fn solve_systems(b: &mut Builder, matrix: Value, right: Value) -> Result<Value> 
     } else {
         let always = b.scalar(DType::Bool, 1);
         system = b.repeat(Some(size), always, &[system], |b, column, carried| {
-            Ok(LoopStep { condition: always, carried: vec![eliminate(b, carried[0], column)?], scanned: Vec::new() })
+            Ok(LoopStep {
+                condition: always,
+                carried: vec![eliminate(b, carried[0], column)?],
+                scanned: Vec::new(),
+            })
         })?[0];
     }
     let solution = b.slice(system, last, size, i64::MAX)?;
@@ -85,10 +96,12 @@ fn eliminate(b: &mut Builder, system: Value, column: Value) -> Result<Value> {
     let pivot = b.op(Op::ArgExtreme { largest: true, axis: row_axis, keep_axis: true }, &[magnitudes])?;
     let is_pivot = b.equal(rows, pivot)?;
     let only_pivot = b.select(is_pivot, system, 0)?;
-    let (pivot_row, displaced) = (b.reduce(Reduction::Sum, only_pivot, &[row_axis], true)?, b.gather(system, column, row_axis)?);
+    let (pivot_row, displaced) =
+        (b.reduce(Reduction::Sum, only_pivot, &[row_axis], true)?, b.gather(system, column, row_axis)?);
     let swapped = b.select(is_pivot, displaced, system)?;
 
-    let (leading, factors) = (b.gather(pivot_row, column, column_axis)?, b.gather(swapped, column, column_axis)?);
+    let (leading, factors) =
+        (b.gather(pivot_row, column, column_axis)?, b.gather(swapped, column, column_axis)?);
     let unit_row = b.div(pivot_row, leading)?;
     let multiples = b.mul(factors, unit_row)?;
     let (cleared, is_current) = (b.sub(swapped, multiples)?, b.equal(rows, column)?);

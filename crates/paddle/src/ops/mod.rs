@@ -3,6 +3,7 @@
 mod activation;
 mod arithmetic;
 mod axes;
+mod boxes;
 mod control;
 mod convolution;
 mod create;
@@ -22,7 +23,10 @@ mod rearrange;
 mod recurrent;
 mod reduce;
 mod resample;
+mod rounding;
+mod rows;
 mod scatter;
+mod sequence;
 mod shape;
 mod slice;
 mod suppression;
@@ -60,7 +64,8 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Detection", detection::OPERATORS),
     ("Non-maximum suppression", suppression::OPERATORS),
     ("Region proposals", proposals::OPERATORS),
-    ("Decoding and sequences", decoding::OPERATORS),
+    ("Decoding", decoding::OPERATORS),
+    ("Sequences without padding", sequence::OPERATORS),
     ("Linear algebra", linalg::OPERATORS),
     ("Control flow and tensor arrays", control::OPERATORS),
 ];

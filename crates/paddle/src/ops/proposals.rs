@@ -39,7 +39,8 @@ struct Proposals {
 }
 
 fn generate_proposals(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
-    let is_first_version = op.kind().starts_with("legacy_") || (op.is_legacy() && !op.kind().ends_with("_v2"));
+    let is_first_version =
+        op.kind().starts_with("legacy_") || (op.is_legacy() && !op.kind().ends_with("_v2"));
     let pixel_offset = op.attr_or("pixel_offset", true)?;
     let (scores, corners) = decode_best(b, op, pixel_offset)?;
     let image_size = width_and_height(b, op.input("im_shape")?)?;
@@ -79,7 +80,8 @@ fn decode_best(b: &mut Builder, op: &PaddleOp, pixel_offset: bool) -> Result<(Va
 
     let deltas = b.reshape(deltas, &operands![images, -1, 4])?;
     let deltas = take_boxes(b, deltas, chosen)?;
-    let (anchors, variances) = (b.reshape(op.input("anchors")?, &[-1, 4])?, b.reshape(op.input("variances")?, &[-1, 4])?);
+    let (anchors, variances) =
+        (b.reshape(op.input("anchors")?, &[-1, 4])?, b.reshape(op.input("variances")?, &[-1, 4])?);
     let (anchors, variances) = (b.gather(anchors, chosen, 0)?, b.gather(variances, chosen, 0)?);
     let deltas = b.mul(variances, deltas)?;
     Ok((scores, Corners::of(b, anchors)?.moved_by(b, deltas, Some(MAX_GROWTH.ln()), pixel_offset)?))
@@ -100,13 +102,15 @@ impl Proposals {
         }
         let (flags, count) = (b.cast(self.is_kept, DType::F32)?, at_most(b, self.scores, 1, most)?);
         let (flags, chosen) = b.top_k(flags, count, 1, true)?;
-        let (boxes, scores) = (take_boxes(b, self.boxes, chosen)?, b.gather_elements(self.scores, chosen, 1)?);
+        let (boxes, scores) =
+            (take_boxes(b, self.boxes, chosen)?, b.gather_elements(self.scores, chosen, 1)?);
         Ok(Self { boxes, scores, is_kept: b.greater(flags, 0)? })
     }
 
     /// An image without proposals gets one that is all zeros.
     fn with_placeholders(self, b: &mut Builder) -> Result<Self> {
-        let (has_any, places) = (b.reduce(Reduction::Max, self.is_kept, &[1], true)?, positions(b, self.scores, 1)?);
+        let (has_any, places) =
+            (b.reduce(Reduction::Max, self.is_kept, &[1], true)?, positions(b, self.scores, 1)?);
         let (has_none, is_first) = (b.not(has_any)?, b.equal(places, 0)?);
         let (is_placeholder, has_no_box) = (b.and(has_none, is_first)?, b.unsqueeze(has_none, &[2])?);
         let (boxes, scores) = (b.select(has_no_box, 0, self.boxes)?, b.select(has_none, 0, self.scores)?);
@@ -153,7 +157,10 @@ fn distribute_fpn_proposals(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
         let is_here = b.equal(level, number)?;
         let (here, is_here_by_image) = (Selection::new(b, is_here)?, b.and(is_of_image, is_here)?);
         let counts = count_true(b, is_here_by_image, 1)?;
-        outputs.extend([("multi_fpn_rois", here.take(b, boxes)?), ("multi_level_rois_num", b.cast(counts, DType::I32)?)]);
+        outputs.extend([
+            ("multi_fpn_rois", here.take(b, boxes)?),
+            ("multi_level_rois_num", b.cast(counts, DType::I32)?),
+        ]);
         let before = true_before(b, is_here, 0)?;
         let place = b.add(before, placed)?;
         (places, placed) = (b.select(is_here, place, places)?, b.add(placed, here.count)?);
@@ -169,12 +176,21 @@ fn distribute_fpn_proposals(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
 /// The best boxes of all levels and images, ordered by image and then by score.
 fn collect_fpn_proposals(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let (boxes, scores) = (op.inputs("multi_level_rois"), op.inputs("multi_level_scores"));
-    let counts = op.inputs("multi_level_rois_num").into_iter().map(|counts| Sequences::with_lengths(b, counts));
+    let counts =
+        op.inputs("multi_level_rois_num").into_iter().map(|counts| Sequences::with_lengths(b, counts));
     let levels = counts.collect::<Result<Vec<_>>>()?;
-    ensure!(!levels.is_empty(), Unsupported, "it needs the number of boxes in each image (MultiLevelRoIsNum)");
+    ensure!(
+        !levels.is_empty(),
+        Unsupported,
+        "it needs the number of boxes in each image (MultiLevelRoIsNum)"
+    );
     let is_complete = boxes.len() == scores.len() && boxes.len() == levels.len();
     ensure!(is_complete, Model, "each level must have boxes, scores and counts");
-    let images = levels.iter().zip(&boxes).map(|(level, &boxes)| level.owners(b, boxes)).collect::<Result<Vec<_>>>()?;
+    let images = levels
+        .iter()
+        .zip(&boxes)
+        .map(|(level, &boxes)| level.owners(b, boxes))
+        .collect::<Result<Vec<_>>>()?;
 
     let (boxes, scores, images) = (b.concat(&boxes, 0)?, b.concat(&scores, 0)?, b.concat(&images, 0)?);
     let (scores, count) = (b.flatten(scores)?, at_most(b, boxes, 0, Some(op.attr("post_nms_topn")?))?);

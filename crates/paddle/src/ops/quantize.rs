@@ -21,16 +21,23 @@ const NO_FLOAT8: &str = "no 8-bit floats";
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("quantize_linear", LINEAR, quantize_linear).ignoring(LINEAR_UNUSED).restricted(NO_FLOAT8),
-    Operator::new("dequantize_linear", LINEAR, dequantize_linear).ignoring(LINEAR_UNUSED).restricted(NO_FLOAT8),
+    Operator::new("dequantize_linear", LINEAR, dequantize_linear)
+        .ignoring(LINEAR_UNUSED)
+        .restricted(NO_FLOAT8),
     Operator::multi("fake_quantize_abs_max", "x -> out out_scale", fake_quantize),
     Operator::multi("fake_quantize_dequantize_abs_max", "x -> out out_scale", fake_quantize),
     Operator::multi("fake_channel_wise_quantize_abs_max", "x -> out out_scale", fake_quantize),
     Operator::multi("fake_channel_wise_quantize_dequantize_abs_max", "x -> out out_scale", fake_quantize),
-    Operator::multi("fake_quantize_moving_average_abs_max", MOVING_AVERAGE, fake_quantize).ignoring(TRAINING_STATE),
+    Operator::multi("fake_quantize_moving_average_abs_max", MOVING_AVERAGE, fake_quantize)
+        .ignoring(TRAINING_STATE),
     Operator::multi("fake_quantize_dequantize_moving_average_abs_max", MOVING_AVERAGE, fake_quantize)
         .ignoring(TRAINING_STATE),
-    Operator::multi("fake_quantize_range_abs_max", "x in_scale iter -> out out_scale out_scales", fake_quantize)
-        .ignoring(TRAINING_STATE),
+    Operator::multi(
+        "fake_quantize_range_abs_max",
+        "x in_scale iter -> out out_scale out_scales",
+        fake_quantize,
+    )
+    .ignoring(TRAINING_STATE),
     Operator::new("fake_dequantize_max_abs", "x scale -> out", dequantize_max_abs),
     Operator::new("dequantize_abs_max", "x scale -> out", dequantize_max_abs),
     Operator::new("fake_channel_wise_dequantize_max_abs", "x scales -> out", dequantize_channels),
@@ -87,7 +94,11 @@ fn linear_grid(b: &mut Builder, op: &PaddleOp, x: Value) -> Result<Grid> {
             (lowest.unwrap_or(!highest), highest)
         }
     };
-    ensure!(highest > 0 && lowest < highest, Model, "qmin {lowest} and qmax {highest} are not a range of levels");
+    ensure!(
+        highest > 0 && lowest < highest,
+        Model,
+        "qmin {lowest} and qmax {highest} are not a range of levels"
+    );
     let scale = fitted_scale(b, op.input("scale")?, x, axis)?;
     Ok(Grid { scale, axis, lowest, highest, rounding })
 }
@@ -107,7 +118,8 @@ fn fake_quantize(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     };
     let highest = highest_level(op.attr_or("bit_length", 8)?)?;
     let rounding = Rounding::from_type(op.attr_or("round_type", 1)?)?;
-    let grid = Grid { scale: fitted_scale(b, out_scale, x, axis)?, axis, lowest: -highest - 1, highest, rounding };
+    let grid =
+        Grid { scale: fitted_scale(b, out_scale, x, axis)?, axis, lowest: -highest - 1, highest, rounding };
 
     let levels = grid.quantize(b, x, feeds_layer(&op.readers("out")))?;
     let out = if op.kind().contains("dequantize") { grid.dequantize(b, levels)? } else { levels };
@@ -128,7 +140,13 @@ fn dequantize_channels(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (scales, bits) = (op.inputs("scales"), op.attr_or("quant_bits", vec![8i64])?);
     let (weight_axis, product_axis) = (op.attr_or("quant_axis", 0)?, op.attr_or("x_num_col_dims", 1)?);
     let counts = (scales.len(), bits.len());
-    ensure!(matches!(counts, (1, 1..) | (2, 2..)), Model, "it has {} scales and {} bit lengths", counts.0, counts.1);
+    ensure!(
+        matches!(counts, (1, 1..) | (2, 2..)),
+        Model,
+        "it has {} scales and {} bit lengths",
+        counts.0,
+        counts.1
+    );
 
     let axis = Some(if scales.len() == 1 { weight_axis } else { product_axis });
     let mut step = b.scalar(b.dtype(scales[0]), 1.0);
@@ -166,7 +184,11 @@ fn fitted_scale(b: &mut Builder, scale: Value, x: Value, axis: Option<usize>) ->
     ensure!(b.dtype(scale).is_float(), Model, "its Scale is {}, not a float tensor", b.ty(scale));
     let count = b.ty(scale).count();
     let Some(axis) = axis else {
-        ensure!(!count.contradicts(&1.into()), Model, "its Scale has {count} values, but it works per tensor");
+        ensure!(
+            !count.contradicts(&1.into()),
+            Model,
+            "its Scale has {count} values, but it works per tensor"
+        );
         return b.reshape::<i64>(scale, &[]);
     };
     ensure!(axis < b.rank(x), Model, "its quantization axis is {axis}, but the input is {}", b.ty(x));
@@ -183,7 +205,8 @@ fn fitted_scale(b: &mut Builder, scale: Value, x: Value, axis: Option<usize>) ->
 /// Whether a convolution or matmul reads the result, directly or after dequantizing it.
 fn feeds_layer(readers: &[Reader]) -> bool {
     let is_layer = |reader: &Reader| LAYERS.contains(&reader.kind());
-    let passes_to_layer = |reader: &Reader| reader.kind().contains("dequantize") && reader.readers().iter().any(is_layer);
+    let passes_to_layer =
+        |reader: &Reader| reader.kind().contains("dequantize") && reader.readers().iter().any(is_layer);
     readers.iter().any(|reader| is_layer(reader) || passes_to_layer(reader))
 }
 

@@ -13,13 +13,21 @@ pub(super) const OPERATORS: &[Operator] = &[
         rnn,
     )
     .ignoring("dropout_state_in dropout_prob seed input_size hidden_size"),
-    Operator::multi("lstm", "input h0 c0 weight bias -> hidden cell batch_gate batch_cell_pre_act", unpadded::lstm),
+    Operator::multi(
+        "lstm",
+        "input h0 c0 weight bias -> hidden cell batch_gate batch_cell_pre_act",
+        unpadded::lstm,
+    ),
     Operator::multi(
         "gru",
         "input h0 weight bias -> batch_gate batch_reset_hidden_prev batch_hidden hidden",
         unpadded::gru,
     ),
-    Operator::multi("gru_unit", "input hidden_prev weight bias -> gate reset_hidden_prev hidden", unpadded::gru_unit),
+    Operator::multi(
+        "gru_unit",
+        "input hidden_prev weight bias -> gate reset_hidden_prev hidden",
+        unpadded::gru_unit,
+    ),
 ];
 
 /// A stack of layers on `x[T, B, I]`. The list of weights has the input and recurrent matrices of every
@@ -36,16 +44,34 @@ fn rnn(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let (layers, directions) = (op.attr_or::<usize>("num_layers", 1)?, direction.count());
     let (weights, states) = (op.inputs("weight_list"), op.inputs("pre_state"));
     let needed = 4 * layers * directions;
-    ensure!(layers > 0 && weights.len() == needed, Model, "it has {} weights, but needs {needed}", weights.len());
-    ensure!(states.len() == cell.states(), Model, "it has {} states, but needs {}", states.len(), cell.states());
-    let weights = weights.into_iter().map(|weight| with_gate_order(b, weight, gate_order)).collect::<Result<Vec<_>>>()?;
+    ensure!(
+        layers > 0 && weights.len() == needed,
+        Model,
+        "it has {} weights, but needs {needed}",
+        weights.len()
+    );
+    ensure!(
+        states.len() == cell.states(),
+        Model,
+        "it has {} states, but needs {}",
+        states.len(),
+        cell.states()
+    );
+    let weights = weights
+        .into_iter()
+        .map(|weight| with_gate_order(b, weight, gate_order))
+        .collect::<Result<Vec<_>>>()?;
     let (matrices, biases) = weights.split_at(needed / 2);
-    let lengths = op.optional_input("sequence_length")?.map(|lengths| b.cast(lengths, DType::I64)).transpose()?;
+    let lengths =
+        op.optional_input("sequence_length")?.map(|lengths| b.cast(lengths, DType::I64)).transpose()?;
 
     let mut x = op.input("x")?;
     let mut final_states = vec![Vec::new(); states.len()];
-    for (layer, (matrices, biases)) in matrices.chunks(2 * directions).zip(biases.chunks(2 * directions)).enumerate() {
-        let (input_matrices, recurrent_matrices): (Vec<_>, Vec<_>) = matrices.chunks(2).map(|pair| (pair[0], pair[1])).unzip();
+    for (layer, (matrices, biases)) in
+        matrices.chunks(2 * directions).zip(biases.chunks(2 * directions)).enumerate()
+    {
+        let (input_matrices, recurrent_matrices): (Vec<_>, Vec<_>) =
+            matrices.chunks(2).map(|pair| (pair[0], pair[1])).unzip();
         let biases = b.concat(biases, 0)?;
         let biases = b.reshape(biases, &operands![directions, -1])?;
         let mut inputs = vec![x, b.stack(&input_matrices, 0)?, b.stack(&recurrent_matrices, 0)?, biases];

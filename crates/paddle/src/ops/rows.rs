@@ -74,7 +74,10 @@ impl Sequences {
     /// The sequences that an earlier operator has split an operand into.
     pub fn of(op: &PaddleOp, operand: &str) -> Result<Self> {
         op.offsets(operand).map(|offsets| Self { offsets }).ok_or_else(|| {
-            error!(Unsupported, "`{operand}` needs sequence offsets (LoD), which a model's inputs cannot carry")
+            error!(
+                Unsupported,
+                "`{operand}` needs sequence offsets (LoD), which a model's inputs cannot carry"
+            )
         })
     }
 

@@ -9,7 +9,9 @@ const ONE_LEVEL: &str = "one level of sequences";
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("lod_reset", "x y -> out", lod_reset).restricted(ONE_LEVEL),
-    Operator::new("im2sequence", "x y -> out", im2sequence).ignoring("out_stride").restricted("all images have one size"),
+    Operator::new("im2sequence", "x y -> out", im2sequence)
+        .ignoring("out_stride")
+        .restricted("all images have one size"),
     Operator::new("sequence_expand", "x y -> out", sequence_expand).restricted(ONE_LEVEL),
     Operator::new("sequence_expand_as", "x y -> out", sequence_expand_as),
     Operator::new("sequence_pool", "x -> out max_index", sequence_pool),
@@ -42,7 +44,9 @@ fn im2sequence(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let x = op.input("x")?;
     let (kernel, strides) = (op.attr::<Vec<usize>>("kernels")?, op.attr_or("strides", vec![1usize; 2])?);
     let pads = op.attr_or("paddings", vec![0usize; 4])?;
-    let is_valid = [kernel.len(), strides.len(), pads.len()] == [2, 2, 4] && !kernel.contains(&0) && !strides.contains(&0);
+    let is_valid = [kernel.len(), strides.len(), pads.len()] == [2, 2, 4]
+        && !kernel.contains(&0)
+        && !strides.contains(&0);
     ensure!(is_valid && b.rank(x) == 4, Model, "its kernel, strides and paddings do not suit {}", b.ty(x));
     let padding = [x, b.vector(&[0, 0, pads[0], pads[1], 0, 0, pads[2], pads[3]])?, b.scalar(b.dtype(x), 0)];
     let mut windows = b.op(Op::Pad(PadMode::Constant), &padding)?;
@@ -68,18 +72,24 @@ fn im2sequence(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 
 /// Repeats each sequence of `x`, or each row if it has none, as often as `y`'s sequence is long.
 fn sequence_expand(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    ensure!(op.attr_or("ref_level", -1i64)? <= 0, Unsupported, "sequences inside sequences are not supported");
+    ensure!(
+        op.attr_or("ref_level", -1i64)? <= 0,
+        Unsupported,
+        "sequences inside sequences are not supported"
+    );
     let Some(offsets) = op.offsets("x") else {
         let expanded = sequence_expand_as(b, op)?;
         op.set_offsets("out", None);
         return Ok(expanded);
     };
-    let (lengths, sources) = (Sequences { offsets }.lengths(b)?, Sequences::of(op, "y")?.owners(b, op.input("y")?)?);
+    let (lengths, sources) =
+        (Sequences { offsets }.lengths(b)?, Sequences::of(op, "y")?.owners(b, op.input("y")?)?);
     let lengths = b.gather(lengths, sources, 0)?;
     let copies = Sequences::with_lengths(b, lengths)?;
     op.set_offsets("out", Some(copies.offsets));
 
-    let (total, source_starts, starts) = (b.gather(copies.offsets, -1, 0)?, b.gather(offsets, sources, 0)?, copies.starts(b)?);
+    let (total, source_starts, starts) =
+        (b.gather(copies.offsets, -1, 0)?, b.gather(offsets, sources, 0)?, copies.starts(b)?);
     let (rows, shifts) = (b.iota(total)?, b.sub(source_starts, starts)?);
     let owners = copies.containing(b, rows)?;
     let shifts = b.gather(shifts, owners, 0)?;
@@ -114,11 +124,15 @@ fn sequence_pool(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         "SUM" => reduced(b, Reduction::Sum, 0.0)?,
         "MAX" => reduced(b, Reduction::Max, f64::NEG_INFINITY)?,
         kind @ ("AVERAGE" | "SQRT") => {
-            let (sum, divisor) = (reduced(b, Reduction::Sum, 0.0)?, if kind == "SQRT" { b.sqrt(lengths)? } else { lengths });
+            let (sum, divisor) =
+                (reduced(b, Reduction::Sum, 0.0)?, if kind == "SQRT" { b.sqrt(lengths)? } else { lengths });
             b.div(sum, divisor)?
         }
         "LAST" => sequences.ends(b).and_then(|ends| row_before(b, ends))?,
-        "FIRST" => sequences.starts(b).and_then(|starts| b.add(starts, 1)).and_then(|second| row_before(b, second))?,
+        "FIRST" => sequences
+            .starts(b)
+            .and_then(|starts| b.add(starts, 1))
+            .and_then(|second| row_before(b, second))?,
         other => bail!(Unsupported, "the pooling type `{other}` is not supported"),
     };
     let is_empty = b.equal(lengths, 0)?;
@@ -146,7 +160,8 @@ fn sequence_pad(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let sequences = Sequences::of(op, "x")?;
     op.set_offsets("out", None);
     op.set_offsets("length", None);
-    let length = Some(op.attr_or("padded_length", -1i64)?).filter(|&length| length >= 0).map(|length| b.int(length));
+    let length =
+        Some(op.attr_or("padded_length", -1i64)?).filter(|&length| length >= 0).map(|length| b.int(length));
     let padded = sequences.pad(b, op.input("x")?, length, op.input("pad_value")?)?;
     Ok(vec![("out", padded), ("length", sequences.lengths(b)?)])
 }

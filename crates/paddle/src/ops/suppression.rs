@@ -22,7 +22,8 @@ pub(super) const OPERATORS: &[Operator] = &[
         multiclass_nms,
     )
     .restricted(RECTANGLES),
-    Operator::multi("matrix_nms", "bboxes scores -> out index counts|RoisNum", matrix::matrix_nms).restricted(RECTANGLES),
+    Operator::multi("matrix_nms", "bboxes scores -> out index counts|RoisNum", matrix::matrix_nms)
+        .restricted(RECTANGLES),
     Operator::new("nms", "x|Boxes -> out|KeepBoxesIdxs ; threshold|iou_threshold", nms),
 ];
 
@@ -77,11 +78,17 @@ fn first_box_of_each_image(b: &mut Builder, scores: Value) -> Result<Value> {
     b.unsqueeze(first_boxes, &[1, 2])
 }
 
-fn best_of_own_boxes(b: &mut Builder, scores: Value, images: Sequences, most: Option<usize>) -> Result<Candidates> {
+fn best_of_own_boxes(
+    b: &mut Builder,
+    scores: Value,
+    images: Sequences,
+    most: Option<usize>,
+) -> Result<Candidates> {
     let (is_member, by_class) = (images.membership(b, scores)?, b.transpose_matrix(scores)?);
     let is_member = b.unsqueeze(is_member, &[1])?;
     let by_image = b.select(is_member, by_class, DROPPED)?;
-    let (count, class_count, classes) = (at_most(b, by_image, 2, most)?, b.extent(scores, 1)?, positions(b, scores, 1)?);
+    let (count, class_count, classes) =
+        (at_most(b, by_image, 2, most)?, b.extent(scores, 1)?, positions(b, scores, 1)?);
     let (scores, rows) = b.top_k(by_image, count, 2, true)?;
     let (first_boxes, classes) = (b.mul(rows, class_count)?, b.unsqueeze(classes, &[1])?);
     Ok(Candidates { scores, rows: b.add(first_boxes, classes)? })
@@ -91,7 +98,8 @@ fn best_of_own_boxes(b: &mut Builder, scores: Value, images: Sequences, most: Op
 fn suppress_by_class(b: &mut Builder, boxes: Value, is_eligible: Value, settings: Nms) -> Result<Value> {
     let (images, classes, count) = (b.extent(boxes, 0)?, b.extent(boxes, 1)?, b.extent(boxes, 2)?);
     let groups = b.mul(images, classes)?;
-    let grouped = [b.reshape(boxes, &operands![groups, count, 4])?, b.reshape(is_eligible, &[groups, count])?];
+    let grouped =
+        [b.reshape(boxes, &operands![groups, count, 4])?, b.reshape(is_eligible, &[groups, count])?];
     let is_kept = b.op(Op::Nms(settings), &grouped)?;
     b.reshape_like(is_kept, is_eligible)
 }
@@ -106,7 +114,8 @@ fn placeholder_if_empty(b: &mut Builder, rows: Value, total: Value) -> Result<Va
 /// The positions of the kept boxes, of boxes that come best first.
 fn nms(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let boxes = op.input("x")?;
-    let settings = Nms { threshold: op.attr_or("threshold", 1.0)?, eta: 1.0, pixel_offset: false, limit: None };
+    let settings =
+        Nms { threshold: op.attr_or("threshold", 1.0)?, eta: 1.0, pixel_offset: false, limit: None };
     let count = b.extent(boxes, 0)?;
     let group = [b.unsqueeze(boxes, &[0])?, b.full(DType::Bool, &operands![1, count], 1)?];
     let (is_kept, positions) = (b.op(Op::Nms(settings), &group)?, b.iota(count)?);

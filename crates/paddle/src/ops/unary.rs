@@ -4,6 +4,7 @@ use std::f64::consts::{LOG2_E, LOG10_E};
 
 use umiak_ir::{Activation, Builder, DType, Op, Result, Unary, Value};
 
+use super::rounding::round_half_away;
 use crate::convert::{Operator, PaddleOp};
 
 const X: &str = "x|Input -> out";
@@ -90,16 +91,6 @@ fn round(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let rounded = if op.is_legacy() { round_half_away(b, shifted)? } else { b.round(shifted)? };
     let restored = b.div(rounded, shift)?;
     b.cast(restored, b.dtype(x))
-}
-
-/// Adding a half and rounding down would round up the largest number below a half.
-fn round_half_away(b: &mut Builder, x: Value) -> Result<Value> {
-    let (magnitude, sign) = (b.abs(x)?, b.sign(x)?);
-    let (down, up) = (b.floor(magnitude)?, b.ceil(magnitude)?);
-    let fraction = b.sub(magnitude, down)?;
-    let goes_down = b.less(fraction, 0.5)?;
-    let rounded = b.select(goes_down, down, up)?;
-    b.mul(rounded, sign)
 }
 
 fn is_finite(b: &mut Builder, op: &PaddleOp) -> Result<Value> {

@@ -36,8 +36,12 @@ fn rounded_bias(graph: &Graph, uses: &Uses, node: &Node) -> Option<(Weight, Tens
     if !steps.iter().all(|step| step.is_normal()) {
         return None;
     }
-    let levels = bias.iter().zip(steps.iter().cycle()).map(|(&bias, &step)| (f64::from(bias) / f64::from(step)).round() as i32);
-    let (levels, steps) = (Tensor::vector(&Vec::from_iter(levels)), Tensor::new(weight.step_tensor().shape(), steps));
+    let levels = bias
+        .iter()
+        .zip(steps.iter().cycle())
+        .map(|(&bias, &step)| (f64::from(bias) / f64::from(step)).round() as i32);
+    let (levels, steps) =
+        (Tensor::vector(&Vec::from_iter(levels)), Tensor::new(weight.step_tensor().shape(), steps));
     Some((weight, levels, steps))
 }
 
@@ -46,8 +50,11 @@ fn rounded_bias(graph: &Graph, uses: &Uses, node: &Node) -> Option<(Weight, Tens
 fn with_room_for(weight: &Weight, bias: &[f32], input_step: f32) -> Option<Weight> {
     let biases_by_step = bias.chunks(bias.len() / weight.steps.len());
     let step_of = |((&step, is_free), biases): ((&f32, bool), &[f32])| {
-        let least = biases.iter().fold(0.0f32, |largest, bias| largest.max(bias.abs())) / LARGEST_BIAS / input_step;
+        let least =
+            biases.iter().fold(0.0f32, |largest, bias| largest.max(bias.abs())) / LARGEST_BIAS / input_step;
         if least > step || (is_free && (least * input_step).is_normal()) { least } else { step }
     };
-    weight.with_steps(weight.steps.iter().zip(weight.zero_channels()).zip(biases_by_step).map(step_of).collect())
+    weight.with_steps(
+        weight.steps.iter().zip(weight.zero_channels()).zip(biases_by_step).map(step_of).collect(),
+    )
 }

@@ -63,7 +63,10 @@ fn quantize_at(graph: &Graph, sites: &Sites) -> Result<Graph> {
         if let Some(step) = quantize_step(graph, node) {
             let input = r.mapped(node.inputs[0])?;
             let levels = r.producer(input).filter(|_| dequantized_step(r, input) == Some(step));
-            return Ok(levels.map(|node| node.inputs[0]).filter(|&levels| r.dtype(levels) == graph.dtype(node.output())).map(|levels| vec![levels]));
+            return Ok(levels
+                .map(|node| node.inputs[0])
+                .filter(|&levels| r.dtype(levels) == graph.dtype(node.output()))
+                .map(|levels| vec![levels]));
         }
         let Some(step) = node.outputs.first().and_then(|&output| sites.step(output)) else { return Ok(None) };
         let inputs = r.mapped_all(&node.inputs)?;

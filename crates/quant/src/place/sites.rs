@@ -24,7 +24,10 @@ pub(super) fn commutes_with_rounding(op: &Op) -> bool {
             Op::Transpose { .. }
                 | Op::Concat { .. }
                 | Op::Pool { kind: PoolKind::Max, .. }
-                | Op::Resize { interpolation: Interpolation::NearestFloor | Interpolation::NearestHalfUp, .. }
+                | Op::Resize {
+                    interpolation: Interpolation::NearestFloor | Interpolation::NearestHalfUp,
+                    ..
+                }
         )
 }
 
@@ -48,7 +51,12 @@ pub(super) fn data_operands(node: &Node) -> &[Value] {
 
 impl<'a> Sites<'a> {
     pub fn find(graph: &'a Graph, target: Target) -> Self {
-        let mut sites = Self { graph, uses: graph.uses(), later_steps: FxHashMap::default(), steps: FxHashMap::default() };
+        let mut sites = Self {
+            graph,
+            uses: graph.uses(),
+            later_steps: FxHashMap::default(),
+            steps: FxHashMap::default(),
+        };
         let nodes = graph.all_nodes();
         nodes.iter().rev().for_each(|node| sites.note_later_step(node));
         for node in nodes {
@@ -85,7 +93,8 @@ impl<'a> Sites<'a> {
 
     /// Pooling, reshaping and joining then work on levels.
     fn pass_step_on(&mut self, node: &Node) {
-        let steps: Option<Vec<_>> = data_operands(node).iter().map(|&source| self.current_step(source)).collect();
+        let steps: Option<Vec<_>> =
+            data_operands(node).iter().map(|&source| self.current_step(source)).collect();
         let Some(steps) = steps else { return };
         let shared = steps.iter().all(|&step| step == steps[0]).then_some(steps[0]);
         let later = self.later_steps.get(&node.output()).copied();
@@ -117,7 +126,10 @@ impl<'a> Sites<'a> {
         let residual = match (&node.op, &node.inputs[..]) {
             (Op::Conv { .. }, _) if is_quantized_layer(self.graph, node) => None,
             (Op::Binary(Binary::Add), &[a, b]) if self.graph.shape(a).len() == self.graph.shape(b).len() => {
-                let Some((_, other)) = [(a, b), (b, a)].into_iter().find(|&(main, _)| is_fused_conv(main)) else { return };
+                let Some((_, other)) = [(a, b), (b, a)].into_iter().find(|&(main, _)| is_fused_conv(main))
+                else {
+                    return;
+                };
                 Some(other)
             }
             _ => return,
@@ -154,10 +166,15 @@ impl<'a> Sites<'a> {
 
     /// The model's own step, or else one from the narrowest range that is known to be enough.
     fn best_step(&self, value: Value) -> Option<f32> {
-        let rectifier = self.graph.producer(value).and_then(|node| Some((node.inputs.first()?, rectifier_bound(&node.op)?)));
+        let rectifier = self
+            .graph
+            .producer(value)
+            .and_then(|node| Some((node.inputs.first()?, rectifier_bound(&node.op)?)));
         let recorded = self.graph.range(value).or_else(|| self.graph.range(*rectifier?.0));
         let saturation = self.sole_reader(value).and_then(|reader| match reader.op {
-            Op::Activation(Activation::HardSigmoid { slope, offset }) => Some(offset.max(1.0 - offset) / slope.abs()),
+            Op::Activation(Activation::HardSigmoid { slope, offset }) => {
+                Some(offset.max(1.0 - offset) / slope.abs())
+            }
             _ => None,
         });
         let ranges = [recorded, saturation, rectifier.map(|(_, bound)| bound)];
@@ -167,7 +184,8 @@ impl<'a> Sites<'a> {
 
     /// A block's results keep their precision.
     fn add(&mut self, value: Value, step: Option<f32>) {
-        let is_made_here = self.graph.producer(value).is_some_and(|node| node.blocks.is_empty() && node.output() == value);
+        let is_made_here =
+            self.graph.producer(value).is_some_and(|node| node.blocks.is_empty() && node.output() == value);
         if let Some(step) = step.filter(|_| is_made_here && self.graph.dtype(value) == DType::F32)
             && !self.uses.is_result(value)
         {

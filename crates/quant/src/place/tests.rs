@@ -15,7 +15,8 @@ fn placed(graph: &Graph, target: Target) -> Graph {
 fn stored(graph: &Graph, position: usize) -> Vec<Tensor> {
     let convs = graph.all_nodes().into_iter().filter(|node| matches!(node.op, Op::Conv { .. }));
     let operands = convs.map(|conv| conv.inputs[position]);
-    let constants = operands.map(|value| graph.producer(value).map_or(value, |dequantize| dequantize.inputs[0]));
+    let constants =
+        operands.map(|value| graph.producer(value).map_or(value, |dequantize| dequantize.inputs[0]));
     constants.map(|value| graph.constant(value).unwrap().clone()).collect()
 }
 
@@ -33,13 +34,17 @@ fn batch_norm_changes_only_the_steps_and_signs() {
     assert_eq!(operators(&folded), "Q DQ Conv");
     assert!(difference(&graph, &folded) < 1e-5);
     let signs = [1, -1, 0, 1].into_iter().flat_map(|sign| [sign; CHANNELS * 9]);
-    let expected: Vec<_> = stored(&graph, 1)[0].to_i64s().into_iter().zip(signs).map(|(level, sign)| level * sign).collect();
+    let expected: Vec<_> =
+        stored(&graph, 1)[0].to_i64s().into_iter().zip(signs).map(|(level, sign)| level * sign).collect();
     assert_eq!(stored(&folded, 1)[0].to_i64s(), expected);
 }
 
 fn per_tensor_conv(net: &mut Net, x: Value, level: i8, scale: [f32; CHANNELS]) -> Result<Value> {
     let levels = Tensor::new(&[CHANNELS, CHANNELS, 3, 3], vec![level; CHANNELS * CHANNELS * 9]);
-    let (weight, x) = (Weight { levels, steps: vec![0.001], axis: None }.build(&mut net.b)?, round_trip(&mut net.b, x, 0.02)?);
+    let (weight, x) = (
+        Weight { levels, steps: vec![0.001], axis: None }.build(&mut net.b)?,
+        round_trip(&mut net.b, x, 0.02)?,
+    );
     let y = net.conv(x, weight, 1)?;
     net.channel_affine(y, scale)
 }
@@ -64,7 +69,8 @@ fn a_transposed_weight_and_a_scaled_bias_fold_into_a_matmul() {
         let weight = Weight::rounded(&net.weight(&[5, 6]), 0)?.build(&mut net.b)?;
         let (bias, scale) = (net.weight(&[5]), net.weight(&[5]));
         let b = &mut net.b;
-        let (x, weight, bias, scale) = (round_trip(b, x, 0.02)?, b.transpose_matrix(weight)?, b.tensor(bias), b.tensor(scale));
+        let (x, weight, bias, scale) =
+            (round_trip(b, x, 0.02)?, b.transpose_matrix(weight)?, b.tensor(bias), b.tensor(scale));
         let product = b.matmul(x, weight)?;
         let sum = b.add(product, bias)?;
         b.mul(sum, scale)
@@ -87,8 +93,15 @@ fn a_layer_with_two_readers_is_not_computed_twice() {
 #[test]
 fn every_target_gives_a_layers_result_to_within_one_step() {
     const STEP: f32 = 0.03;
-    let activations = [None, Some(Activation::Relu), Some(Activation::Clip { min: 0.0, max: 1.0 }), Some(Activation::HardSwish)];
-    for (activation, groups) in activations.into_iter().flat_map(|activation| [(activation, 1), (activation, CHANNELS)]) {
+    let activations = [
+        None,
+        Some(Activation::Relu),
+        Some(Activation::Clip { min: 0.0, max: 1.0 }),
+        Some(Activation::HardSwish),
+    ];
+    for (activation, groups) in
+        activations.into_iter().flat_map(|activation| [(activation, 1), (activation, CHANNELS)])
+    {
         let graph = graph_of(|net, x| {
             let y = net.quantized_conv(x, 0.012, groups)?;
             // The second channel is all bias, which must not overflow int32.
@@ -108,7 +121,9 @@ fn residual_network() -> Graph {
     graph_of(|net, x| {
         let stem = net.quantized_conv(x, 0.016, 1)?;
         let stem = net.b.relu(stem)?;
-        let pooled = net.b.op(Op::Pool { kind: PoolKind::Max, window: Window::plain(&[2, 2]), ceil: false }, &[stem])?;
+        let pooled = net
+            .b
+            .op(Op::Pool { kind: PoolKind::Max, window: Window::plain(&[2, 2]), ceil: false }, &[stem])?;
         let branch = net.quantized_conv(pooled, 0.04, 1)?;
         net.b.set_range(branch, 12.0);
         let sum = net.b.add(branch, pooled)?;

@@ -22,8 +22,12 @@ pub(super) fn make_unsigned(graph: &Graph, may_clip_levels: bool) -> Result<Grap
         let Some(&output) = node.outputs.first() else { return Ok(None) };
         let result = match node.op {
             Op::Quantize { .. } => zero_points.get(&output).map(|&zero| quantize(r, node, zero)),
-            Op::Dequantize { .. } => zero_point_behind(output).map(|zero| with_zero_point(r, node, node.inputs[0], zero)),
-            _ if is_quantized_layer(graph, node) && can_saturate(graph, node, zero_point_behind(node.inputs[0])) => {
+            Op::Dequantize { .. } => {
+                zero_point_behind(output).map(|zero| with_zero_point(r, node, node.inputs[0], zero))
+            }
+            _ if is_quantized_layer(graph, node)
+                && can_saturate(graph, node, zero_point_behind(node.inputs[0])) =>
+            {
                 Weight::of(graph, node.inputs[1]).map(|weight| with_unsigned_weight(r, node, &weight))
             }
             _ => None,
@@ -42,7 +46,10 @@ fn zero_points(graph: &Graph, may_clip_levels: bool) -> FxHashMap<Value, u8> {
             || quantize_step(graph, node).is_some()
             || node.outputs.first().is_some_and(|&output| dequantized_step(graph, output).is_some());
         let is_never_negative = rectifier_bound(&node.op).is_some()
-            || matches!(node.op, Op::Softmax { .. } | Op::Activation(Activation::Sigmoid | Activation::HardSigmoid { .. }))
+            || matches!(
+                node.op,
+                Op::Softmax { .. } | Op::Activation(Activation::Sigmoid | Activation::HardSigmoid { .. })
+            )
             || (keeps_sign && data_operands(node).iter().all(|source| never_negative.contains(source)));
         if is_never_negative {
             never_negative.insert(node.output());
@@ -55,14 +62,18 @@ fn zero_points(graph: &Graph, may_clip_levels: bool) -> FxHashMap<Value, u8> {
 }
 
 fn is_only_dequantized(graph: &Graph, uses: &Uses, levels: Value) -> bool {
-    let dequantizes = |reader: &Node| reader.outputs.len() == 1 && dequantized_step(graph, reader.output()).is_some();
+    let dequantizes =
+        |reader: &Node| reader.outputs.len() == 1 && dequantized_step(graph, reader.output()).is_some();
     !uses.is_result(levels) && uses.readers(levels).iter().all(|&reader| dequantizes(graph.node(reader)))
 }
 
 /// The depthwise kernels widen to 32 bits before they add.
 fn can_saturate(graph: &Graph, layer: &Node, input_zero_point: Option<u8>) -> bool {
     let is_depthwise = match layer.op {
-        Op::Conv { groups, .. } => groups > 1 && matches!(graph.shape(layer.inputs[1]), [filters, depth, ..] if filters.is(groups as i64) && depth.is(1)),
+        Op::Conv { groups, .. } => {
+            groups > 1
+                && matches!(graph.shape(layer.inputs[1]), [filters, depth, ..] if filters.is(groups as i64) && depth.is(1))
+        }
         _ => false,
     };
     input_zero_point != Some(0) && !is_depthwise
@@ -84,9 +95,13 @@ fn quantize(r: &mut Rebuild, node: &Node, zero: u8) -> Result<Value> {
     let (graph, input) = (r.source, node.inputs[0]);
     let step = quantize_step(graph, node).unwrap_or(1.0);
     let producer = graph.producer(input);
-    let moves_levels = producer.filter(|node| commutes_with_rounding(&node.op) || is_average(&node.op)).is_some_and(|node| {
-        data_operands(node).iter().all(|&source| dequantized_step(graph, source).is_some_and(|own| own <= step))
-    });
+    let moves_levels = producer
+        .filter(|node| commutes_with_rounding(&node.op) || is_average(&node.op))
+        .is_some_and(|node| {
+            data_operands(node)
+                .iter()
+                .all(|&source| dequantized_step(graph, source).is_some_and(|own| own <= step))
+        });
     if zero == MIDDLE || moves_levels {
         return with_zero_point(r, node, input, zero);
     }

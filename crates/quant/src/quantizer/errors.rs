@@ -43,9 +43,18 @@ fn few_of<T>(samples: &[T]) -> impl Iterator<Item = &T> {
 }
 
 /// Runs each planned layer in INT8 on the float model's own inputs to it.
-pub(super) fn layer_errors(graph: &Graph, plan: &Plan, samples: &[Vec<Tensor>], progress: &mut Progress) -> Result<Vec<LayerReport>> {
-    let layers: Vec<_> = candidates(graph).into_iter().filter_map(|layer| Some((layer, plan.input_step(graph, layer)?))).collect();
-    let by_output: FxHashMap<_, _> = layers.iter().map(|&(layer, step)| (layer.output(), (layer, step))).collect();
+pub(super) fn layer_errors(
+    graph: &Graph,
+    plan: &Plan,
+    samples: &[Vec<Tensor>],
+    progress: &mut Progress,
+) -> Result<Vec<LayerReport>> {
+    let layers: Vec<_> = candidates(graph)
+        .into_iter()
+        .filter_map(|layer| Some((layer, plan.input_step(graph, layer)?)))
+        .collect();
+    let by_output: FxHashMap<_, _> =
+        layers.iter().map(|&(layer, step)| (layer.output(), (layer, step))).collect();
     let operands: FxHashSet<_> = layers.iter().flat_map(|(layer, _)| &layer.inputs).collect();
     let (mut seen, mut squares) = (FxHashMap::default(), FxHashMap::<&str, Squares>::default());
     let samples: Vec<_> = few_of(samples).cloned().collect();
@@ -62,7 +71,8 @@ pub(super) fn layer_errors(graph: &Graph, plan: &Plan, samples: &[Vec<Tensor>], 
     })?;
 
     let mut reported = FxHashSet::default();
-    let origins = layers.iter().map(|(layer, _)| &layer.origin).filter(|origin| reported.insert(&origin.output));
+    let origins =
+        layers.iter().map(|(layer, _)| &layer.origin).filter(|origin| reported.insert(&origin.output));
     let reports = origins.map(|origin| LayerReport {
         name: origin.output.clone(),
         operator: origin.operator.clone(),
@@ -74,9 +84,17 @@ pub(super) fn layer_errors(graph: &Graph, plan: &Plan, samples: &[Vec<Tensor>], 
 }
 
 /// The layer's result with its input and weight rounded, if all its operands have been `seen`.
-fn run_rounded(graph: &Graph, layer: &Node, step: f32, seen: &FxHashMap<Value, Tensor>) -> Result<Option<Tensor>> {
-    let operands: Option<Vec<_>> = layer.inputs.iter().map(|input| graph.constant(*input).or(seen.get(input))).collect();
-    let (Some(mut operands), Some((weight, axis))) = (operands, float_weight(graph, layer)) else { return Ok(None) };
+fn run_rounded(
+    graph: &Graph,
+    layer: &Node,
+    step: f32,
+    seen: &FxHashMap<Value, Tensor>,
+) -> Result<Option<Tensor>> {
+    let operands: Option<Vec<_>> =
+        layer.inputs.iter().map(|input| graph.constant(*input).or(seen.get(input))).collect();
+    let (Some(mut operands), Some((weight, axis))) = (operands, float_weight(graph, layer)) else {
+        return Ok(None);
+    };
     let step = Tensor::scalar(step);
     let levels = evaluate_op(&Op::Quantize { axis: None }, &[operands[0], &step])?;
     let input = evaluate_op(&Op::Dequantize { axis: None }, &[&levels[0], &step])?;
@@ -113,12 +131,17 @@ impl<'a> OutputError<'a> {
         self.measure(plan, few_of(&self.runs))
     }
 
-    fn measure<'r>(&self, plan: &Plan, runs: impl Iterator<Item = &'r (&'r Vec<Tensor>, Vec<Tensor>)>) -> Result<f64> {
+    fn measure<'r>(
+        &self,
+        plan: &Plan,
+        runs: impl Iterator<Item = &'r (&'r Vec<Tensor>, Vec<Tensor>)>,
+    ) -> Result<f64> {
         // Of the usual targets, this one rounds most often.
         let evaluator = Evaluator::new(place(plan.apply(&self.graph)?, Target::OnnxRuntime.into())?);
         let mut squares = vec![Squares::default(); self.graph.outputs().len()];
         for (sample, expected) in runs {
-            for ((squares, actual), expected) in squares.iter_mut().zip(evaluator.run(sample)?).zip(expected) {
+            for ((squares, actual), expected) in squares.iter_mut().zip(evaluator.run(sample)?).zip(expected)
+            {
                 squares.add(&actual, expected);
             }
         }
@@ -136,7 +159,9 @@ fn before_decisions(graph: &Graph) -> Result<Graph> {
         let reads = graph.reads(node);
         let scored: Vec<_> = reads.iter().copied().filter(|value| scores.contains(value)).collect();
         let gives_floats = node.outputs.iter().all(|&output| graph.dtype(output).is_float());
-        if reads.iter().any(|value| decided.contains(value)) || (!scored.is_empty() && !gives_floats && node.blocks.is_empty()) {
+        if reads.iter().any(|value| decided.contains(value))
+            || (!scored.is_empty() && !gives_floats && node.blocks.is_empty())
+        {
             decided.extend(node.outputs.iter().copied());
             cuts.extend(scored);
         } else if !scored.is_empty() || !node.blocks.is_empty() || layers.contains(&node.id) {

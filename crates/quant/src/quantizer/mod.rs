@@ -52,7 +52,11 @@ pub fn calibrate(
     options: CalibrateOptions,
     progress: &mut Progress,
 ) -> Result<Calibration> {
-    ensure!(options.max_error.is_none_or(|most| most >= 0.0), Input, "the largest error must be zero or more");
+    ensure!(
+        options.max_error.is_none_or(|most| most >= 0.0),
+        Input,
+        "the largest error must be zero or more"
+    );
     let mut plan = full_plan(graph, samples, options.method, progress)?;
     let mut layers = layer_errors(graph, &plan, samples, progress)?;
     let output_error = OutputError::new(graph, samples, progress)?;
@@ -70,19 +74,39 @@ pub fn quantize_all(graph: &Graph, samples: &[Vec<Tensor>]) -> Result<Graph> {
     full_plan(graph, samples, Method::MinMax, &mut |_, _, _| ())?.apply(graph)
 }
 
-fn full_plan(graph: &Graph, samples: &[Vec<Tensor>], method: Method, progress: &mut Progress) -> Result<Plan> {
+fn full_plan(
+    graph: &Graph,
+    samples: &[Vec<Tensor>],
+    method: Method,
+    progress: &mut Progress,
+) -> Result<Plan> {
     ensure!(!samples.is_empty(), Input, "quantizing needs at least one sample input");
-    let is_quantized = graph.all_nodes().iter().any(|node| matches!(node.op, umiak_ir::Op::Dequantize { .. }));
+    let is_quantized =
+        graph.all_nodes().iter().any(|node| matches!(node.op, umiak_ir::Op::Dequantize { .. }));
     ensure!(!is_quantized, Input, "the model is already quantized");
     let layers = candidates(graph);
-    ensure!(!layers.is_empty(), Unsupported, "the model has no float32 convolution or matmul with constant weights");
-    let mut plan = Plan { ranges: ranges::measure(graph, &layers, samples, method, progress)?, ..Plan::default() };
-    plan.layers = layers.iter().filter(|layer| plan.input_step(graph, layer).is_some()).map(|layer| layer.origin.output.clone()).collect();
+    ensure!(
+        !layers.is_empty(),
+        Unsupported,
+        "the model has no float32 convolution or matmul with constant weights"
+    );
+    let mut plan =
+        Plan { ranges: ranges::measure(graph, &layers, samples, method, progress)?, ..Plan::default() };
+    plan.layers = layers
+        .iter()
+        .filter(|layer| plan.input_step(graph, layer).is_some())
+        .map(|layer| layer.origin.output.clone())
+        .collect();
     ensure!(!plan.layers.is_empty(), Input, "the samples give every layer only zeros");
     Ok(plan)
 }
 
-fn measure_sensitivities(error: &OutputError, plan: &Plan, layers: &mut [LayerReport], progress: &mut Progress) -> Result<()> {
+fn measure_sensitivities(
+    error: &OutputError,
+    plan: &Plan,
+    layers: &mut [LayerReport],
+    progress: &mut Progress,
+) -> Result<()> {
     let total = layers.len();
     for (done, layer) in layers.iter_mut().enumerate() {
         layer.sensitivity = Some(error.estimate(&plan.with_layers([&layer.name]))?);
@@ -99,7 +123,8 @@ fn most_layers_within(
     most: f64,
     progress: &mut Progress,
 ) -> Result<(Plan, f64)> {
-    let mut ranked: Vec<_> = layers.iter().map(|layer| (layer.sensitivity.unwrap_or(0.0), &layer.name)).collect();
+    let mut ranked: Vec<_> =
+        layers.iter().map(|layer| (layer.sensitivity.unwrap_or(0.0), &layer.name)).collect();
     ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
     let least_sensitive = |count: usize| plan.with_layers(ranked[..count].iter().map(|&(_, name)| name));
     let (mut enough, mut too_many, mut error_of_enough) = (0usize, ranked.len(), 0.0);

@@ -23,11 +23,16 @@ impl Plan {
     /// Quantizes the optimized float graph. Weights get a step for each output channel.
     pub fn apply(&self, graph: &Graph) -> Result<Graph> {
         with_ranges(graph, &|value| self.range(graph, value), &mut |r, node| {
-            let Some((weight, axis)) = float_weight(graph, node).filter(|_| self.layers.contains(&node.origin.output)) else {
+            let Some((weight, axis)) =
+                float_weight(graph, node).filter(|_| self.layers.contains(&node.origin.output))
+            else {
                 return Ok(None);
             };
             let Some(step) = self.input_step(graph, node) else {
-                log::warn!("{} stays in float, as its input has no range; quantize the model again", node.origin);
+                log::warn!(
+                    "{} stays in float, as its input has no range; quantize the model again",
+                    node.origin
+                );
                 return Ok(None);
             };
             let mut operands = r.mapped_all(&node.inputs)?;
@@ -53,7 +58,8 @@ impl Plan {
 /// A value that Paddle does not name goes by the operator it is part of. Values with the same name
 /// share one range.
 pub(super) fn tensor_name(graph: &Graph, value: Value) -> Option<String> {
-    let within_operator = || graph.producer(value).map(|node| format!("{}/{}", node.origin.output, node.op.name()));
+    let within_operator =
+        || graph.producer(value).map(|node| format!("{}/{}", node.origin.output, node.op.name()));
     graph.name(value).map(String::from).or_else(within_operator)
 }
 
@@ -65,6 +71,7 @@ pub(super) fn candidates(graph: &Graph) -> Vec<&Node> {
 /// The weight of a layer that can be quantized, and the axis of its output channels.
 pub(super) fn float_weight<'a>(graph: &'a Graph, node: &Node) -> Option<(&'a Tensor, usize)> {
     let axes = channel_axes(graph, node)?;
-    let weight = graph.constant(node.inputs[1]).filter(|weight| weight.dtype() == DType::F32 && !weight.is_empty())?;
+    let weight =
+        graph.constant(node.inputs[1]).filter(|weight| weight.dtype() == DType::F32 && !weight.is_empty())?;
     Some((weight, axes.weight))
 }

@@ -34,12 +34,20 @@ pub(super) fn measure(
     progress: &mut Progress,
 ) -> Result<BTreeMap<String, f32>> {
     if let Method::Percentile(share) = method {
-        ensure!(share > 0.0 && share <= 100.0, Input, "the percentile is {share}, but must be above 0 and at most 100");
+        ensure!(
+            share > 0.0 && share <= 100.0,
+            Input,
+            "the percentile is {share}, but must be above 0 and at most 100"
+        );
     }
-    let ends_kernel = |node: &&Node| matches!(node.op, Op::Conv { .. } | Op::Activation(_) | Op::Binary(Binary::Add));
+    let ends_kernel =
+        |node: &&Node| matches!(node.op, Op::Conv { .. } | Op::Activation(_) | Op::Binary(Binary::Add));
     let results = graph.all_nodes().into_iter().filter(ends_kernel).map(Node::output);
-    let watched = results.chain(layers.iter().map(|layer| layer.inputs[0])).filter(|&value| graph.dtype(value) == DType::F32);
-    let names: FxHashMap<_, _> = watched.filter_map(|value| Some((value, tensor_name(graph, value)?))).collect();
+    let watched = results
+        .chain(layers.iter().map(|layer| layer.inputs[0]))
+        .filter(|&value| graph.dtype(value) == DType::F32);
+    let names: FxHashMap<_, _> =
+        watched.filter_map(|value| Some((value, tensor_name(graph, value)?))).collect();
     let evaluator = Evaluator::new(graph.clone());
 
     let mut largest = BTreeMap::<&str, f32>::new();
@@ -56,7 +64,8 @@ pub(super) fn measure(
         return Ok(largest.into_iter().map(|(name, range)| (name.into(), range)).collect());
     }
 
-    let mut histograms: BTreeMap<_, _> = largest.into_iter().map(|(name, range)| (name, Histogram::new(range))).collect();
+    let mut histograms: BTreeMap<_, _> =
+        largest.into_iter().map(|(name, range)| (name, Histogram::new(range))).collect();
     observe(&evaluator, samples, ("histograms", progress), &mut |value, tensor| {
         if let Some(histogram) = names.get(&value).and_then(|name| histograms.get_mut(name.as_str())) {
             histogram.add(&tensor.values());
@@ -134,10 +143,12 @@ impl Histogram {
         let squared_error = |range: usize| {
             let rounding = (range as f64 / f64::from(HIGHEST_LEVEL)).powi(2) / 12.0;
             let (inside, outside) = self.counts.split_at(range);
-            let clipping = outside.iter().zip(0..).map(|(&count, past)| count as f64 * (f64::from(past) + 0.5).powi(2));
+            let clipping =
+                outside.iter().zip(0..).map(|(&count, past)| count as f64 * (f64::from(past) + 0.5).powi(2));
             inside.iter().sum::<u64>() as f64 * rounding + clipping.sum::<f64>()
         };
-        let trials = (1..=TRIALS).map(|trial| trial * BINS / TRIALS).map(|range| (squared_error(range), range));
+        let trials =
+            (1..=TRIALS).map(|trial| trial * BINS / TRIALS).map(|range| (squared_error(range), range));
         self.edge(trials.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(BINS, |(_, range)| range))
     }
 }

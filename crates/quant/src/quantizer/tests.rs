@@ -14,12 +14,21 @@ fn network(decides: bool) -> Graph {
         let y = net.conv(y, weight, 1)?;
         let y = net.b.relu(y)?;
         let y = net.float_conv(y)?;
-        if decides { net.b.op(Op::ArgExtreme { largest: true, axis: 1, keep_axis: false }, &[y]) } else { Ok(y) }
+        if decides {
+            net.b.op(Op::ArgExtreme { largest: true, axis: 1, keep_axis: false }, &[y])
+        } else {
+            Ok(y)
+        }
     })
 }
 
 fn calibrated(graph: &Graph, method: Method, max_error: Option<f64>) -> Result<Calibration> {
-    calibrate(graph, &Vec::from_iter((10..14).map(sample)), CalibrateOptions { method, max_error }, &mut |_, _, _| ())
+    calibrate(
+        graph,
+        &Vec::from_iter((10..14).map(sample)),
+        CalibrateOptions { method, max_error },
+        &mut |_, _, _| (),
+    )
 }
 
 #[test]
@@ -34,7 +43,9 @@ fn every_method_quantizes_a_plain_network_closely() {
         let quantized = result.plan.apply(&graph).unwrap();
         assert_eq!(operators(&quantized), "Q DQ Conv Relu Q DQ Conv");
         assert!(result.error > 0.0 && result.error < 0.02, "{method:?}: {}", result.error);
-        assert!(result.layers.iter().all(|layer| layer.is_quantized && layer.error > 0.0 && layer.error < 0.02));
+        assert!(
+            result.layers.iter().all(|layer| layer.is_quantized && layer.error > 0.0 && layer.error < 0.02)
+        );
         assert!(difference(&graph, &quantized) < 0.2, "{method:?}");
     }
 }
@@ -61,11 +72,14 @@ fn a_max_error_of_zero_leaves_the_graph_as_it_was() {
 #[test]
 fn mistakes_are_named() {
     let graph = network(false);
-    let message = |graph: &Graph, samples: &[Vec<Tensor>]| quantize_all(graph, samples).unwrap_err().to_string();
+    let message =
+        |graph: &Graph, samples: &[Vec<Tensor>]| quantize_all(graph, samples).unwrap_err().to_string();
     assert!(message(&graph, &[]).contains("at least one sample"));
     let not_finite = vec![Tensor::new(&[1, CHANNELS, 6, 6], vec![f32::NAN; CHANNELS * 36])];
     assert_eq!(message(&graph, &[sample(1), not_finite]), "sample 2: the tensor x is not finite");
-    assert!(message(&quantize_all(&graph, &[sample(1)]).unwrap(), &[sample(1)]).contains("already quantized"));
+    assert!(
+        message(&quantize_all(&graph, &[sample(1)]).unwrap(), &[sample(1)]).contains("already quantized")
+    );
     assert!(message(&graph_of(|net, x| net.b.relu(x)), &[sample(1)]).contains("no float32 convolution"));
     assert!(calibrated(&graph, Method::Percentile(0.0), None).is_err());
     assert!(calibrated(&graph, Method::Mse, Some(f64::NAN)).is_err());

@@ -1,6 +1,6 @@
 //! Boxes laid out on the cells of a feature map.
 
-use umiak_ir::{Builder, Result, Value, ensure, operands};
+use umiak_ir::{Builder, Result, Value, ensure};
 
 use crate::convert::{Outputs, PaddleOp};
 use crate::ops::boxes::{Corners, table, x_and_y};
@@ -39,7 +39,11 @@ pub(super) fn prior_box(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
 /// The width and height of each prior, in Paddle's order.
 fn prior_sizes(op: &PaddleOp) -> Result<Vec<[f32; 2]>> {
     let (least, greatest) = (op.attr::<Vec<f32>>("min_sizes")?, op.attr_or("max_sizes", Vec::<f32>::new())?);
-    ensure!(greatest.is_empty() || greatest.len() == least.len(), Model, "min_sizes and max_sizes differ in length");
+    ensure!(
+        greatest.is_empty() || greatest.len() == least.len(),
+        Model,
+        "min_sizes and max_sizes differ in length"
+    );
     let (stated, flips) = (op.attr_or("aspect_ratios", Vec::<f32>::new())?, op.attr_or("flip", true)?);
     check_count(least.len().max(1) * (2 * stated.len() + 2))?;
     let mut ratios = vec![1.0f32];
@@ -52,7 +56,8 @@ fn prior_sizes(op: &PaddleOp) -> Result<Vec<[f32; 2]>> {
     let large_square_is_second = op.attr_or("min_max_aspect_ratios_order", false)?;
     let mut sizes = Vec::new();
     for (position, &side) in least.iter().enumerate() {
-        let mut group: Vec<_> = ratios.iter().map(|ratio| [side * ratio.sqrt(), side / ratio.sqrt()]).collect();
+        let mut group: Vec<_> =
+            ratios.iter().map(|ratio| [side * ratio.sqrt(), side / ratio.sqrt()]).collect();
         if let Some(greatest) = greatest.get(position) {
             group.insert(if large_square_is_second { 1 } else { group.len() }, [(side * greatest).sqrt(); 2]);
         }
@@ -70,14 +75,17 @@ pub(super) fn density_prior_box(b: &mut Builder, op: &PaddleOp) -> Result<Output
     let (mut sizes, mut places, mut divisions) = (Vec::new(), Vec::new(), Vec::new());
     for (side, density) in sides.into_iter().zip(densities) {
         check_count((density * density).saturating_mul(ratios.len()).saturating_add(divisions.len()))?;
-        for (ratio, place) in ratios.iter().flat_map(|ratio| (0..density * density).map(move |place| (ratio, place))) {
+        for (ratio, place) in
+            ratios.iter().flat_map(|ratio| (0..density * density).map(move |place| (ratio, place)))
+        {
             sizes.extend([side * ratio.sqrt(), side / ratio.sqrt()]);
             places.extend([(place % density) as f32 + 0.5, (place / density) as f32 + 0.5]);
             divisions.push(density as f32);
         }
     }
     let count = divisions.len();
-    let (sizes, places) = (table(b, cells.step, &[count, 2], &sizes)?, table(b, cells.step, &[count, 2], &places)?);
+    let (sizes, places) =
+        (table(b, cells.step, &[count, 2], &sizes)?, table(b, cells.step, &[count, 2], &places)?);
     let divisions = table(b, cells.step, &[count, 1], &divisions)?;
 
     // Paddle rounds the cell's side, and the spacing in it, down to whole pixels.
@@ -106,11 +114,14 @@ pub(super) fn anchor_generator(b: &mut Builder, op: &PaddleOp) -> Result<Outputs
     for ratio in ratios {
         let width = (stride[0] * stride[1] / ratio).sqrt().round();
         let height = (width * ratio).round();
-        spans.extend(sides.iter().map(|side| [side / stride[0] * width - 1.0, side / stride[1] * height - 1.0]));
+        spans.extend(
+            sides.iter().map(|side| [side / stride[0] * width - 1.0, side / stride[1] * height - 1.0]),
+        );
     }
     let indices = cell_indices(b, map)?;
     let first_centre = table(b, map, &[2], &[offset * (stride[0] - 1.0), offset * (stride[1] - 1.0)])?;
-    let (stride, spans) = (table(b, map, &[2], &stride)?, table(b, map, &[spans.len(), 2], spans.as_flattened())?);
+    let (stride, spans) =
+        (table(b, map, &[2], &stride)?, table(b, map, &[spans.len(), 2], spans.as_flattened())?);
     let shifts = b.mul(indices, stride)?;
     let centres = b.add(shifts, first_centre)?;
     let centres = b.unsqueeze(centres, &[2])?;
@@ -132,22 +143,29 @@ impl Cells {
         let indices = cell_indices(b, map)?;
         let (image_size, cell_counts) = (map_size(b, op.input("image")?, map)?, map_size(b, map, map)?);
         let stated = [op.attr_or("step_w", 0.0f32)?, op.attr_or("step_h", 0.0)?];
-        let step = if stated.contains(&0.0) { b.div(image_size, cell_counts)? } else { table(b, map, &[2], &stated)? };
+        let step = if stated.contains(&0.0) {
+            b.div(image_size, cell_counts)?
+        } else {
+            table(b, map, &[2], &stated)?
+        };
         let centres = b.add(indices, op.attr_or("offset", 0.5f32)?)?;
         let centres = b.mul(centres, step)?;
         Ok(Self { centres: b.unsqueeze(centres, &[2])?, step, image_size })
     }
 
     fn relative(&self, b: &mut Builder, corners: Corners) -> Result<Corners> {
-        Ok(Corners { start: b.div(corners.start, self.image_size)?, end: b.div(corners.end, self.image_size)? })
+        Ok(Corners {
+            start: b.div(corners.start, self.image_size)?,
+            end: b.div(corners.end, self.image_size)?,
+        })
     }
 }
 
 fn variances(b: &mut Builder, op: &PaddleOp, boxes: Value) -> Result<Value> {
     let stated = op.attr::<Vec<f32>>("variances")?;
     ensure!(stated.len() == 4, Model, "there must be four variances, not {}", stated.len());
-    let (variances, shape) = (table(b, boxes, &[4], &stated)?, b.shape_of(boxes)?);
-    b.expand(variances, &operands![shape])
+    let variances = table(b, boxes, &[4], &stated)?;
+    b.expand_like(variances, boxes)
 }
 
 fn check_count(boxes: usize) -> Result<()> {

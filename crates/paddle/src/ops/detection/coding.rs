@@ -12,9 +12,15 @@ use crate::ops::rows::Sequences;
 pub(super) fn yolo_box(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let x = op.input("x")?;
     let (anchors, classes) = (op.attr::<Vec<f32>>("anchors")?, op.attr::<usize>("class_num")?);
-    ensure!(!anchors.is_empty() && anchors.len() % 2 == 0, Model, "the anchors must be pairs of width and height");
+    ensure!(b.rank(x) == 4, Model, "{} is not a feature map", b.ty(x));
+    ensure!(
+        !anchors.is_empty() && anchors.len() % 2 == 0,
+        Model,
+        "the anchors must be pairs of width and height"
+    );
     let count = anchors.len() / 2;
-    let (iou_channels, iou_weight) = (count * usize::from(op.attr_or("iou_aware", false)?), iou_weight(op)?);
+    let (iou_channels, iou_weight) =
+        (count * usize::from(op.attr_or("iou_aware", false)?), op.attr_or("iou_aware_factor", 0.5)?);
 
     // Each part becomes [N, anchors, H, W, numbers].
     let (batch, extents) = (b.extent(x, 0)?, b.extents(x, [2, 3])?);
@@ -51,11 +57,13 @@ pub(super) fn yolo_box(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     ])
 }
 
-fn iou_weight(op: &PaddleOp) -> Result<f64> {
-    op.attr_or("iou_aware_factor", 0.5)
-}
-
-fn yolo_corners(b: &mut Builder, op: &PaddleOp, shift: Value, growth: Value, anchors: Value) -> Result<Corners> {
+fn yolo_corners(
+    b: &mut Builder,
+    op: &PaddleOp,
+    shift: Value,
+    growth: Value,
+    anchors: Value,
+) -> Result<Corners> {
     let x = op.input("x")?;
     let image_size = width_and_height(b, op.input("img_size")?)?;
     let image_size = b.cast(image_size, b.dtype(x))?;
@@ -98,7 +106,8 @@ pub(super) fn box_coder(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         }
         "decode_center_size" => {
             let spread_axis = usize::from(priors_are_rows);
-            let (priors, variances) = (b.unsqueeze(priors, &[spread_axis])?, b.unsqueeze(variances, &[spread_axis])?);
+            let (priors, variances) =
+                (b.unsqueeze(priors, &[spread_axis])?, b.unsqueeze(variances, &[spread_axis])?);
             let deltas = b.mul(targets, variances)?;
             Corners::of(b, priors)?.moved_by(b, deltas, None, pixel_offset)?.join(b)
         }

@@ -22,7 +22,13 @@ pub(super) fn roi_align(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 /// position of all bins at a time, and a smaller bin repeats its last row or column.
 pub(super) fn roi_pool(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x, boxes) = (op.input("x")?, op.input("boxes")?);
-    ensure!(b.rank(x) == 4 && b.rank(boxes) == 2, Model, "it cannot pool {} in boxes {}", b.ty(x), b.ty(boxes));
+    ensure!(
+        b.rank(x) == 4 && b.rank(boxes) == 2,
+        Model,
+        "it cannot pool {} in boxes {}",
+        b.ty(x),
+        b.ty(boxes)
+    );
     let [height, width] = pooled_size(op)?;
     let scaled = b.mul(boxes, op.attr_or("spatial_scale", 1.0f32)?)?;
     let scaled = round_half_away(b, scaled)?;
@@ -49,13 +55,15 @@ pub(super) fn roi_pool(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         b.gather(pixels, pixel, 0)
     };
 
-    let (steps, first_step, always) = (b.mul(rows.longest, columns.longest)?, b.int(0), b.scalar(DType::Bool, 1));
+    let (steps, first_step, always) =
+        (b.mul(rows.longest, columns.longest)?, b.int(0), b.scalar(DType::Bool, 1));
     let first = read(b, first_step)?;
     let largest = b.repeat(Some(steps), always, &[first], |b, step, largest| {
         let next = read(b, step)?;
         Ok(LoopStep { condition: always, carried: vec![b.max(largest[0], next)?], scanned: Vec::new() })
     })?[0];
-    let (no_rows, no_columns) = (b.unsqueeze(rows.is_empty, &[2, 3])?, b.unsqueeze(columns.is_empty, &[1, 3])?);
+    let (no_rows, no_columns) =
+        (b.unsqueeze(rows.is_empty, &[2, 3])?, b.unsqueeze(columns.is_empty, &[1, 3])?);
     let is_empty = b.or(no_rows, no_columns)?;
     let pooled = b.select(is_empty, 0, largest)?;
     b.move_axis(pooled, 3, 1)
@@ -71,10 +79,17 @@ struct Bins {
 }
 
 impl Bins {
-    fn new(b: &mut Builder, origin: Value, length: Value, count: usize, (x, axis): (Value, usize)) -> Result<Self> {
+    fn new(
+        b: &mut Builder,
+        origin: Value,
+        length: Value,
+        count: usize,
+        (x, axis): (Value, usize),
+    ) -> Result<Self> {
         let (index, bin_length) = (b.iota(count + 1)?, b.div(length, count)?);
         let (index, bin_length) = (b.cast(index, b.dtype(length))?, b.unsqueeze(bin_length, &[1])?);
-        let (edges, origin, extent) = (b.mul(bin_length, index)?, b.unsqueeze(origin, &[1])?, b.extent(x, axis)?);
+        let (edges, origin, extent) =
+            (b.mul(bin_length, index)?, b.unsqueeze(origin, &[1])?, b.extent(x, axis)?);
         let in_image = |b: &mut Builder, edge: Value| {
             let edge = b.add(edge, origin)?;
             let edge = b.cast(edge, DType::I64)?;

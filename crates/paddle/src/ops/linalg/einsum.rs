@@ -3,6 +3,7 @@
 use umiak_ir::{Builder, Reduction, Result, Value, ensure, error};
 
 use crate::convert::PaddleOp;
+use crate::ops::axes::extent_product;
 
 /// The name of an axis. Those of an ellipsis count from its end, so that they broadcast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,13 +20,15 @@ struct Term {
 
 pub(super) fn einsum(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (operands, equation) = (op.inputs("x"), op.attr::<String>("equation")?.replace(' ', ""));
-    let (left, right) = equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
+    let (left, right) =
+        equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
     let mismatch = || error!(Model, "the equation `{equation}` does not suit its operands");
     ensure!(left.split(',').count() == operands.len(), Model, "{}", mismatch());
     let mut terms = Vec::new();
     for (spelling, value) in left.split(',').zip(operands) {
         let unnamed = b.rank(value).saturating_sub(spelling.replace("...", "").len());
-        let labels = parse(spelling, unnamed).filter(|labels| labels.len() == b.rank(value)).ok_or_else(mismatch)?;
+        let labels =
+            parse(spelling, unnamed).filter(|labels| labels.len() == b.rank(value)).ok_or_else(mismatch)?;
         terms.push(Term { value, labels });
     }
     let wanted = result_labels(&terms, right).ok_or_else(mismatch)?;
@@ -40,7 +43,8 @@ pub(super) fn einsum(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 }
 
 fn parse(spelling: &str, unnamed: usize) -> Option<Vec<Label>> {
-    let (before, unnamed, after) = spelling.split_once("...").map_or((spelling, 0, ""), |(a, z)| (a, unnamed, z));
+    let (before, unnamed, after) =
+        spelling.split_once("...").map_or((spelling, 0, ""), |(a, z)| (a, unnamed, z));
     let letter = |letter: char| letter.is_ascii_alphabetic().then_some(Label::Letter(letter));
     let middle = (0..unnamed).rev().map(|position| Some(Label::Ellipsis(position)));
     before.chars().map(letter).chain(middle).chain(after.chars().map(letter)).collect()
@@ -57,7 +61,8 @@ fn result_labels(terms: &[Term], spelling: Option<&str>) -> Option<Vec<Label>> {
         return Some(parse("...", unnamed)?.into_iter().chain(lone_letters).collect());
     };
     let labels = parse(spelling, unnamed)?;
-    let is_valid = |(position, label): (usize, &Label)| all.contains(label) && !labels[..position].contains(label);
+    let is_valid =
+        |(position, label): (usize, &Label)| all.contains(label) && !labels[..position].contains(label);
     labels.iter().enumerate().all(is_valid).then(|| labels.clone())
 }
 
@@ -72,7 +77,8 @@ fn contract(b: &mut Builder, left: Term, right: Term, needed: &[Label]) -> Resul
     let (shared, rows): (Vec<_>, Vec<_>) = left.labels.iter().partition(|label| right.labels.contains(label));
     let (batch, summed): (Vec<_>, Vec<_>) = shared.iter().partition(|label| needed.contains(label));
     let columns: Vec<_> = right.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
-    let matrices = (left.as_matrices(b, &batch, &rows, &summed)?, right.as_matrices(b, &batch, &summed, &columns)?);
+    let matrices =
+        (left.as_matrices(b, &batch, &rows, &summed)?, right.as_matrices(b, &batch, &summed, &columns)?);
     let product = b.matmul(matrices.0, matrices.1)?;
     let shape = [b.extents(product, 0..batch.len())?, left.extents(b, &rows)?, right.extents(b, &columns)?];
     Ok(Term { value: b.reshape(product, &shape)?, labels: [batch, rows, columns].concat() })
@@ -91,16 +97,16 @@ impl Term {
         b.transpose(self.value, &self.axes(labels))
     }
 
-    fn as_matrices(&self, b: &mut Builder, batch: &[Label], rows: &[Label], columns: &[Label]) -> Result<Value> {
-        let mut shape = vec![self.extents(b, batch)?];
-        for merged in [rows, columns] {
-            let mut count = b.int(1);
-            for axis in self.axes(merged) {
-                let extent = b.extent(self.value, axis)?;
-                count = b.mul(count, extent)?;
-            }
-            shape.push(count);
-        }
+    fn as_matrices(
+        &self,
+        b: &mut Builder,
+        batch: &[Label],
+        rows: &[Label],
+        columns: &[Label],
+    ) -> Result<Value> {
+        let height = extent_product(b, self.value, self.axes(rows))?;
+        let width = extent_product(b, self.value, self.axes(columns))?;
+        let shape = [self.extents(b, batch)?, height, width];
         let arranged = self.arranged(b, &[batch, rows, columns].concat())?;
         b.reshape(arranged, &shape)
     }
@@ -119,10 +125,16 @@ impl Term {
 
     /// Keeps the elements at which axes with the same label have the same position.
     fn diagonal(self, b: &mut Builder) -> Result<Self> {
-        let repeat_of = |first: usize| Some((first, (first + 1..self.labels.len()).find(|&axis| self.labels[axis] == self.labels[first])?));
+        let repeat_of = |first: usize| {
+            Some((
+                first,
+                (first + 1..self.labels.len()).find(|&axis| self.labels[axis] == self.labels[first])?,
+            ))
+        };
         let Some((first, second)) = (0..self.labels.len()).find_map(repeat_of) else { return Ok(self) };
         let others: Vec<_> = (0..self.labels.len()).filter(|&axis| axis != first && axis != second).collect();
-        let (side, other_extents) = (b.extent(self.value, first)?, b.extents(self.value, others.iter().copied())?);
+        let (side, other_extents) =
+            (b.extent(self.value, first)?, b.extents(self.value, others.iter().copied())?);
         let (area, stride, positions) = (b.mul(side, side)?, b.add(side, 1)?, b.iota(side)?);
         let squares = b.transpose(self.value, &[&[first, second], &others[..]].concat())?;
         let (squares, indices) = (b.reshape(squares, &[area, other_extents])?, b.mul(positions, stride)?);

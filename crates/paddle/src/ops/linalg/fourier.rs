@@ -7,6 +7,7 @@ use std::f64::consts::TAU;
 use umiak_ir::{Builder, Result, Unary, Value, bail, ensure};
 
 use crate::convert::PaddleOp;
+use crate::ops::axes::resolve_axes;
 use crate::ops::rows::positions;
 
 /// The matrix of a transform grows with the square of this.
@@ -39,17 +40,16 @@ struct Transform {
 
 impl Transform {
     fn new(b: &Builder, op: &PaddleOp, x: Complex) -> Result<Self> {
-        let (rank, is_forward) = (b.rank(x.real) as i64, op.attr("forward")?);
-        let axes = op.attr::<Vec<i64>>("axes")?;
-        let is_valid = !axes.is_empty() && axes.iter().all(|axis| (-rank..rank).contains(axis));
-        ensure!(is_valid, Model, "the axes {axes:?} do not suit {}", b.ty(x.real));
+        let (axes, is_forward) =
+            (resolve_axes(&op.attr::<Vec<i64>>("axes")?, b.rank(x.real))?, op.attr("forward")?);
+        ensure!(!axes.is_empty() && b.rank(x.real) > 0, Model, "it has no axis to transform");
         let scale_exponent = match (op.attr::<String>("normalization")?.as_str(), is_forward) {
             ("ortho", _) => -0.5,
             ("forward", true) | ("backward", false) => -1.0,
             ("forward", false) | ("backward", true) => 0.0,
             (other, _) => bail!(Unsupported, "the normalization `{other}` is not supported"),
         };
-        Ok(Self { axes: axes.iter().map(|axis| axis.rem_euclid(rank) as usize).collect(), is_forward, scale_exponent })
+        Ok(Self { axes, is_forward, scale_exponent })
     }
 
     fn last_axis(&self) -> usize {
@@ -65,7 +65,14 @@ impl Transform {
     }
 
     /// The first `outputs` results of a transform of `points` points, of which `x` has the first ones.
-    fn along(&self, b: &mut Builder, x: Complex, axis: usize, points: Value, outputs: Value) -> Result<Complex> {
+    fn along(
+        &self,
+        b: &mut Builder,
+        x: Complex,
+        axis: usize,
+        points: Value,
+        outputs: Value,
+    ) -> Result<Complex> {
         let is_long = b.uniform_value(points).is_some_and(|points| points > MAX_POINTS as f64);
         ensure!(!is_long, Unsupported, "transforms of more than {MAX_POINTS} points are not supported");
         let (inputs, outputs) = (positions(b, x.real, axis)?, b.iota(outputs)?);
@@ -74,12 +81,14 @@ impl Transform {
         let turns = b.mul(inputs, outputs)?;
         let turns = b.modulo(turns, points)?;
         let (turns, points) = (b.cast(turns, b.dtype(x.real))?, b.cast(points, b.dtype(x.real))?);
-        let (step, scale) = (b.div(if self.is_forward { -TAU } else { TAU }, points)?, b.pow(points, self.scale_exponent)?);
+        let (step, scale) =
+            (b.div(if self.is_forward { -TAU } else { TAU }, points)?, b.pow(points, self.scale_exponent)?);
         let angles = b.mul(turns, step)?;
         let (cosines, sines) = (b.unary(Unary::Cos, angles)?, b.unary(Unary::Sin, angles)?);
         let (cosines, sines) = (b.mul(cosines, scale)?, b.mul(sines, scale)?);
 
-        let (mut real, mut imaginary) = (project(b, x.real, axis, cosines)?, project(b, x.real, axis, sines)?);
+        let (mut real, mut imaginary) =
+            (project(b, x.real, axis, cosines)?, project(b, x.real, axis, sines)?);
         if let Some(part) = x.imaginary {
             let (by_cosines, by_sines) = (project(b, part, axis, cosines)?, project(b, part, axis, sines)?);
             (real, imaginary) = (b.sub(real, by_sines)?, b.add(imaginary, by_cosines)?);
@@ -127,7 +136,8 @@ pub(super) fn complex_to_real(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     // Each frequency stands for its mirror image too, unless it is its own.
     let frequencies = positions(b, x.real, axis)?;
     let doubled = b.mul(frequencies, 2)?;
-    let (is_zero, is_middle, is_beyond) = (b.equal(doubled, 0)?, b.equal(doubled, points)?, b.greater(doubled, points)?);
+    let (is_zero, is_middle, is_beyond) =
+        (b.equal(doubled, 0)?, b.equal(doubled, points)?, b.greater(doubled, points)?);
     let is_own_mirror = b.or(is_zero, is_middle)?;
     let weights = b.select(is_own_mirror, 1, 2)?;
     let weights = b.select(is_beyond, 0, weights)?;
@@ -160,11 +170,4 @@ pub(super) fn imag(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let x = op.input("x")?;
     ensure!(op.is_complex("x"), Model, "its operand is not complex");
     b.gather(x, 1, b.rank(x).saturating_sub(1))
-}
-
-/// The absolute values of a complex tensor.
-pub(in crate::ops) fn magnitude(b: &mut Builder, x: Value) -> Result<Value> {
-    let squares = b.mul(x, x)?;
-    let sum = b.reduce(umiak_ir::Reduction::Sum, squares, &[b.rank(x).saturating_sub(1)], false)?;
-    b.sqrt(sum)
 }

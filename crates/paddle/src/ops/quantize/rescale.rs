@@ -30,7 +30,12 @@ fn dequantized(b: &mut Builder, x: Value, step: Value, axis: Option<usize>) -> R
 }
 
 /// Moves the steps' signs into a weight. Pruned channels have a step of zero, which back ends refuse.
-fn with_positive_steps(b: &mut Builder, weight: Value, step: Value, axis: Option<usize>) -> Result<(Value, Value)> {
+fn with_positive_steps(
+    b: &mut Builder,
+    weight: Value,
+    step: Value,
+    axis: Option<usize>,
+) -> Result<(Value, Value)> {
     if b.constant(step).is_none() || are_plain_steps(b, step) {
         return Ok((weight, step));
     }
@@ -56,9 +61,16 @@ fn as_int8(b: &mut Builder, x: Value) -> Option<Value> {
 
 /// The older style runs a convolution or matmul on the levels themselves and scales its result. This
 /// builds the same layer on dequantized operands, which is the form that back ends recognise.
-fn layer_on_real_operands(b: &mut Builder, x: Value, step: Value, axis: Option<usize>) -> Result<Option<Value>> {
+fn layer_on_real_operands(
+    b: &mut Builder,
+    x: Value,
+    step: Value,
+    axis: Option<usize>,
+) -> Result<Option<Value>> {
     let (product, output_views) = behind_views(b, x);
-    let Some(layer) = b.producer(product).filter(|layer| layer.inputs.len() == 2).cloned() else { return Ok(None) };
+    let Some(layer) = b.producer(product).filter(|layer| layer.inputs.len() == 2).cloned() else {
+        return Ok(None);
+    };
     let weight = layer.inputs[1];
     let (channel_axis, weight_axis) = match layer.op {
         Op::Conv { .. } if output_views.is_empty() => (1, 0),
@@ -68,7 +80,9 @@ fn layer_on_real_operands(b: &mut Builder, x: Value, step: Value, axis: Option<u
     };
     let (levels, input_views) = behind_views(b, layer.inputs[0]);
     let quantize = as_int8(b, levels).and_then(|levels| b.producer(levels));
-    let Some(quantize) = quantize.filter(|node| node.op == Op::Quantize { axis: None }) else { return Ok(None) };
+    let Some(quantize) = quantize.filter(|node| node.op == Op::Quantize { axis: None }) else {
+        return Ok(None);
+    };
     if axis.is_some_and(|axis| axis != channel_axis) {
         return Ok(None);
     }
@@ -76,7 +90,9 @@ fn layer_on_real_operands(b: &mut Builder, x: Value, step: Value, axis: Option<u
     let (levels, input_step) = (quantize.output(), quantize.inputs[1]);
     let step = b.cast(step, DType::F32)?;
     let weight_step = b.div(step, input_step)?;
-    let Some(weight) = dequantized(b, weight, weight_step, axis.map(|_| weight_axis))? else { return Ok(None) };
+    let Some(weight) = dequantized(b, weight, weight_step, axis.map(|_| weight_axis))? else {
+        return Ok(None);
+    };
     let input = b.op(Op::Dequantize { axis: None }, &[levels, input_step])?;
     let input = through_views(b, input, &input_views)?;
     let product = b.op(layer.op, &[input, weight])?;

@@ -14,7 +14,9 @@ fn activation(op: &PaddleOp, name: &str, default: &str) -> Result<Activation> {
     let kind = match op.optional_attr(name)? {
         None => default.into(),
         Some(Attribute::Text(kind)) => kind,
-        Some(_) => ["identity", "sigmoid", "tanh", "relu"].get(op.attr::<usize>(name)?).unwrap_or(&"?").to_string(),
+        Some(_) => {
+            ["identity", "sigmoid", "tanh", "relu"].get(op.attr::<usize>(name)?).unwrap_or(&"?").to_string()
+        }
     };
     Ok(match kind.as_str() {
         "identity" | "" => |_, x| Ok(x),
@@ -26,7 +28,8 @@ fn activation(op: &PaddleOp, name: &str, default: &str) -> Result<Activation> {
 }
 
 fn hidden_size(b: &Builder, weight: Value) -> Result<usize> {
-    b.known_extent(weight, 0).ok_or_else(|| error!(Unsupported, "the weight {} must have a fixed size", b.ty(weight)))
+    b.known_extent(weight, 0)
+        .ok_or_else(|| error!(Unsupported, "the weight {} must have a fixed size", b.ty(weight)))
 }
 
 /// The gates are in the order candidate, input, forget, output. Peephole weights follow the bias.
@@ -34,7 +37,8 @@ pub(super) fn lstm(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let (weight, bias) = (op.input("weight")?, b.flatten(op.input("bias")?)?);
     let size = hidden_size(b, weight)?;
     let gate = activation(op, "gate_activation", "sigmoid")?;
-    let (squash_cell, squash_candidate) = (activation(op, "cell_activation", "tanh")?, activation(op, "candidate_activation", "tanh")?);
+    let (squash_cell, squash_candidate) =
+        (activation(op, "cell_activation", "tanh")?, activation(op, "candidate_activation", "tanh")?);
     let has_peepholes = op.attr_or("use_peepholes", true)?;
     let biases = b.split(bias, 0, &[4 * size, size, size, size][..if has_peepholes { 4 } else { 1 }])?;
     let input = b.add(op.input("input")?, biases[0])?;
@@ -49,7 +53,8 @@ pub(super) fn lstm(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
             let sum = b.add(sums[position], peep)?;
             gate(b, sum)
         };
-        let (candidate, input, forget) = (squash_candidate(b, sums[0])?, opening(b, 1, states[1])?, opening(b, 2, states[1])?);
+        let (candidate, input, forget) =
+            (squash_candidate(b, sums[0])?, opening(b, 1, states[1])?, opening(b, 2, states[1])?);
         let (new, old) = (b.mul(candidate, input)?, b.mul(states[1], forget)?);
         let cell = b.add(new, old)?;
         let (output, squashed) = (opening(b, 3, cell)?, squash_cell(b, cell)?);
@@ -60,7 +65,9 @@ pub(super) fn lstm(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
 
 pub(super) fn gru(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let (cell, input) = GruCell::new(b, op)?;
-    let states = recur(b, op, input, &["h0"], cell.size, |b, row, states| Ok(vec![cell.step(b, row, states[0])?.hidden]))?;
+    let states = recur(b, op, input, &["h0"], cell.size, |b, row, states| {
+        Ok(vec![cell.step(b, row, states[0])?.hidden])
+    })?;
     Ok(vec![("hidden", states[0])])
 }
 
@@ -107,7 +114,8 @@ impl GruCell {
     }
 
     fn step(&self, b: &mut Builder, input: Value, hidden: Value) -> Result<GruStep> {
-        let (inputs, recurrent) = (b.split(input, 1, &[2 * self.size, self.size])?, b.matmul(hidden, self.gate_weight)?);
+        let (inputs, recurrent) =
+            (b.split(input, 1, &[2 * self.size, self.size])?, b.matmul(hidden, self.gate_weight)?);
         let sums = b.add(inputs[0], recurrent)?;
         let gates = (self.gate)(b, sums)?;
         let (update, reset) = (b.slice(gates, 1, 0, self.size)?, b.slice(gates, 1, self.size, i64::MAX)?);
@@ -155,6 +163,7 @@ fn recur(
         let states = step(b, row, &states)?;
         Ok(LoopStep { condition: always, carried: states.clone(), scanned: states })
     })?;
-    let by_row = |&scanned: &Value| b.reshape(scanned, &operands![count, size]).and_then(|x| in_visiting_order(b, x));
+    let by_row =
+        |&scanned: &Value| b.reshape(scanned, &operands![count, size]).and_then(|x| in_visiting_order(b, x));
     results[initial.len()..].iter().map(by_row).collect()
 }

@@ -59,7 +59,11 @@ pub(super) fn affine_grid(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         bail!(Model, "theta must be [N, 2, 3] or [N, 3, 4], not {}", b.ty(theta));
     };
     let shape = op.int_vector(b, "output_shape")?;
-    ensure!(!b.shape(shape)[0].contradicts(&(axes + 2).into()), Model, "the output shape does not suit theta");
+    ensure!(
+        !b.shape(shape)[0].contradicts(&(axes + 2).into()),
+        Model,
+        "the output shape does not suit theta"
+    );
     let shape = b.reshape(shape, &[axes + 2])?;
     let sizes = b.slice(shape, 0, 2, axes + 2)?;
     let (dtype, aligns_corners) = (b.dtype(theta), op.attr_or("align_corners", true)?);
@@ -70,7 +74,8 @@ pub(super) fn affine_grid(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         let size = b.gather(sizes, axis, 0)?;
         let pixel = b.iota(size)?;
         let (pixel, size) = (b.cast(pixel, dtype)?, b.cast(size, dtype)?);
-        let line = if aligns_corners { corner_to_corner(b, pixel, size)? } else { pixel_centre(b, pixel, size)? };
+        let line =
+            if aligns_corners { corner_to_corner(b, pixel, size)? } else { pixel_centre(b, pixel, size)? };
         let line = b.align_to_axis(line, ones, axis)?;
         coordinates.push(b.expand_like(line, ones)?);
     }

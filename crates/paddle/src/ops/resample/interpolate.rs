@@ -1,9 +1,10 @@
 //! The `*_interp` operators.
 
-use umiak_ir::{Builder, Coordinates, DType, Interpolation, Op, Result, Value, bail, ensure};
+use umiak_ir::{Builder, Coordinates, DType, Interpolation, Op, Result, Tensor, Value, bail, ensure};
 
 use super::taps::resize_axis;
 use crate::convert::{Layout, PaddleOp};
+use crate::ops::axes::channels_first;
 
 /// How many positions of a dynamic axis are tried when comparing two ways of rounding.
 const POSITIONS_TRIED: usize = 4096;
@@ -22,12 +23,11 @@ pub(super) fn interpolate(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let x = op.input("x")?;
     let rank = b.rank(x);
     ensure!((3..=5).contains(&rank), Model, "it takes a tensor of rank 3 to 5, not {}", b.ty(x));
-    let channel_axis = op.attr_or("data_format", Layout::ChannelsFirst)?.channel_axis(rank);
-    let x = b.move_axis(x, channel_axis, 1)?;
     let (interpolation, coordinates) = method(op)?;
-    let target = target(b, op, x)?;
-    let resized = resize(b, x, &target, interpolation, coordinates)?;
-    b.move_axis(resized, 1, channel_axis)
+    channels_first(b, x, op.attr_or("data_format", Layout::ChannelsFirst)?, |b, x| {
+        let target = target(b, op, x)?;
+        resize(b, x, &target, interpolation, coordinates)
+    })
 }
 
 fn method(op: &PaddleOp) -> Result<(Interpolation, Coordinates)> {
@@ -36,7 +36,9 @@ fn method(op: &PaddleOp) -> Result<(Interpolation, Coordinates)> {
     let (interpolation, unaligned) = match op.attr_or("interp_method", String::from("bilinear"))?.as_str() {
         "nearest" if aligns_corners => (Interpolation::NearestHalfUp, Coordinates::Asymmetric),
         "nearest" => (Interpolation::NearestFloor, Coordinates::Asymmetric),
-        "linear" | "bilinear" | "trilinear" if is_centred => (Interpolation::Linear, Coordinates::HalfPixelOrZero),
+        "linear" | "bilinear" | "trilinear" if is_centred => {
+            (Interpolation::Linear, Coordinates::HalfPixelOrZero)
+        }
         "linear" | "bilinear" | "trilinear" => (Interpolation::Linear, Coordinates::Asymmetric),
         "bicubic" => (Interpolation::Cubic, Coordinates::HalfPixelOrZero),
         other => bail!(Unsupported, "the interpolation method `{other}` is not supported"),
@@ -59,21 +61,30 @@ fn target(b: &mut Builder, op: &PaddleOp, x: Value) -> Result<Target> {
         (None, None) => b.ints(&stated[3 - axes..]),
     };
     let count = b.shape(sizes)[0].clone();
-    ensure!(!count.contradicts(&axes.into()), Model, "it has {count} sizes for the {axes} spatial axes of its input");
+    ensure!(
+        !count.contradicts(&axes.into()),
+        Model,
+        "it has {count} sizes for the {axes} spatial axes of its input"
+    );
     if let Some(sizes) = b.constant_ints(sizes) {
         ensure!(sizes.iter().all(|&size| size > 0), Model, "the output sizes {sizes:?} must be positive");
     }
     // The first version of these operators uses a scale only to work out the sizes.
-    let is_first_version = op.kind().starts_with("legacy_") || (op.is_legacy() && !op.kind().ends_with("_v2"));
+    let is_first_version =
+        op.kind().starts_with("legacy_") || (op.is_legacy() && !op.kind().ends_with("_v2"));
     let scales = scales.filter(|_| !is_first_version);
-    Ok(Target { sizes: b.reshape(sizes, &[axes])?, scales, is_scaled: scales.is_some() && given_sizes.is_none() })
+    Ok(Target {
+        sizes: b.reshape(sizes, &[axes])?,
+        scales,
+        is_scaled: scales.is_some() && given_sizes.is_none(),
+    })
 }
 
 fn scales(b: &mut Builder, op: &PaddleOp, axes: usize) -> Result<Option<Value>> {
     let stated = op.attr_or("scale", Vec::<f32>::new())?;
     let scales = match op.optional_input("scale_tensor")? {
         Some(scales) => b.cast(scales, DType::F32)?,
-        None if stated.iter().any(|&scale| scale > 0.0) => b.tensor(umiak_ir::Tensor::vector(&stated)),
+        None if stated.iter().any(|&scale| scale > 0.0) => b.tensor(Tensor::vector(&stated)),
         None => return Ok(None),
     };
     if let Some(scales) = b.constant(scales).map(|scales| scales.to_f32s()) {
@@ -97,7 +108,13 @@ fn scaled_extents(b: &mut Builder, x: Value, scales: Value) -> Result<Value> {
     b.cast(scaled, DType::I64)
 }
 
-fn resize(b: &mut Builder, x: Value, to: &Target, interpolation: Interpolation, at: Coordinates) -> Result<Value> {
+fn resize(
+    b: &mut Builder,
+    x: Value,
+    to: &Target,
+    interpolation: Interpolation,
+    at: Coordinates,
+) -> Result<Value> {
     let extents = b.extents(x, 2..b.rank(x))?;
     if extents == to.sizes {
         return Ok(x);
@@ -128,7 +145,9 @@ fn rounds_alike(b: &Builder, x: Value, to: &Target, axis: usize) -> bool {
     let (over, under) = match (to.scales, known_size.zip(extent.extent())) {
         (Some(scales), _) => (b.constant(scales).map(|scales| scales.to_f32s()[axis]), 1.0),
         (None, Some((size, extent))) => (Some(size as f32), extent as f32),
-        (None, None) => (size.and_then(|size| size.exact_div(extent)?.extent()).map(|factor| factor as f32), 1.0),
+        (None, None) => {
+            (size.and_then(|size| size.exact_div(extent)?.extent()).map(|factor| factor as f32), 1.0)
+        }
     };
     let Some(over) = over else { return false };
     let agree = |position: usize| {
@@ -136,5 +155,6 @@ fn rounds_alike(b: &Builder, x: Value, to: &Target, axis: usize) -> bool {
         let exact = (f64::from(position) * f64::from(under) / f64::from(over)).floor() as f32;
         (position * (under / over)).floor() == exact && (position / (over / under)).floor() == exact
     };
-    known_size.is_none_or(|size| size <= POSITIONS_TRIED * 16) && (0..known_size.unwrap_or(POSITIONS_TRIED)).all(agree)
+    known_size.is_none_or(|size| size <= POSITIONS_TRIED * 16)
+        && (0..known_size.unwrap_or(POSITIONS_TRIED)).all(agree)
 }

@@ -50,9 +50,16 @@ pub(super) fn resize_axis(
 }
 
 /// Where each output lies in the input, in float32 and in Paddle's order of operations.
-fn positions(b: &mut Builder, extent: Value, size: Value, scale: Option<Value>, at: Coordinates) -> Result<Value> {
+fn positions(
+    b: &mut Builder,
+    extent: Value,
+    size: Value,
+    scale: Option<Value>,
+    at: Coordinates,
+) -> Result<Value> {
     let index = b.iota(size)?;
-    let (index, extent, size) = (b.cast(index, DType::F32)?, b.cast(extent, DType::F32)?, b.cast(size, DType::F32)?);
+    let (index, extent, size) =
+        (b.cast(index, DType::F32)?, b.cast(extent, DType::F32)?, b.cast(size, DType::F32)?);
     let ratio = match (at, scale) {
         (Coordinates::AlignCorners, _) => {
             let (span, gaps) = (b.sub(extent, 1)?, b.sub(size, 1)?);

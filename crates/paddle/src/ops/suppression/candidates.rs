@@ -91,7 +91,8 @@ impl Candidates {
                 Order::Score => best,
                 Order::ClassThenScore => b.top_k(best, count, 1, false)?.0,
                 Order::ClassThenBox => {
-                    let (class, row, box_count) = (b.div(best, per_class)?, b.gather_elements(rows, best, 1)?, b.extent(boxes, 0)?);
+                    let (class, row, box_count) =
+                        (b.div(best, per_class)?, b.gather_elements(rows, best, 1)?, b.extent(boxes, 0)?);
                     let class_start = b.mul(class, box_count)?;
                     let key = b.add(class_start, row)?;
                     let (_, ranking) = b.top_k(key, count, 1, false)?;
@@ -106,7 +107,8 @@ impl Candidates {
         op.set_offsets("out", Some(offsets));
         op.set_offsets("index", Some(offsets));
 
-        let (classes, index, rows) = (b.cast(classes, b.dtype(scores))?, b.cast(rows, DType::I32)?, b.flatten(rows)?);
+        let (classes, index, rows) =
+            (b.cast(classes, b.dtype(scores))?, b.cast(rows, DType::I32)?, b.flatten(rows)?);
         let column = operands![b.extent(rows, 0)?, 1];
         let columns = [b.reshape(classes, &column)?, b.reshape(scores, &column)?, b.gather(boxes, rows, 0)?];
         let (table, index) = (b.concat(&columns, 1)?, b.reshape(index, &column)?);

@@ -34,7 +34,8 @@ pub(super) fn matrix_nms(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let per_class = limit(op.attr("nms_top_k")?);
     let count = at_most(b, scores, 2, per_class)?;
     let bound = [per_class, b.known_extent(scores, 2)].into_iter().flatten().min();
-    let pairs = bound.and_then(|bound| bound.checked_pow(2)?.checked_mul(b.known_extent(scores, 1).unwrap_or(1)));
+    let pairs =
+        bound.and_then(|bound| bound.checked_pow(2)?.checked_mul(b.known_extent(scores, 1).unwrap_or(1)));
     let candidates = if pairs.is_some_and(|pairs| pairs <= MAX_PAIRS) {
         let best = Candidates::best(b, scores, count, first_boxes)?;
         decay.apply(b, best, boxes)?
@@ -46,8 +47,15 @@ pub(super) fn matrix_nms(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
 
 /// PP-YOLO sets no limit on its tens of thousands of boxes. This compares only those that pass the
 /// threshold, at the price of sizes that depend on the data.
-fn class_by_class(b: &mut Builder, decay: &Decay, scores: Value, boxes: Value, count: Value) -> Result<Candidates> {
-    let (images, classes, boxes_per_image) = (b.extent(scores, 0)?, b.extent(scores, 1)?, b.extent(scores, 2)?);
+fn class_by_class(
+    b: &mut Builder,
+    decay: &Decay,
+    scores: Value,
+    boxes: Value,
+    count: Value,
+) -> Result<Candidates> {
+    let (images, classes, boxes_per_image) =
+        (b.extent(scores, 0)?, b.extent(scores, 1)?, b.extent(scores, 2)?);
     let (groups, always) = (b.mul(images, classes)?, b.scalar(DType::Bool, 1));
     let scores = b.reshape(scores, &[groups, boxes_per_image])?;
     let results = b.repeat(Some(groups), always, &[], |b, group, _| {
@@ -102,7 +110,8 @@ impl Decay {
             }
         };
         let decayed = b.mul(scores, factor)?;
-        let (passed_before, passes) = (b.greater(scores, self.score_threshold)?, b.greater(decayed, self.post_threshold)?);
+        let (passed_before, passes) =
+            (b.greater(scores, self.score_threshold)?, b.greater(decayed, self.post_threshold)?);
         let is_kept = b.and(passed_before, passes)?;
         Ok(Candidates { scores: b.select(is_kept, decayed, DROPPED)?, rows })
     }
