@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use umiak_ir::{Block, DType, Graph, Node, Op, Result, Tensor, Type, Value, ensure, error, interrupt};
 
 use crate::Model;
-use crate::form::{Dialect, Form, Operand, spell};
+use crate::form::{Dialect, Form, Fusions, Operand, spell};
 use crate::names::{Extents, Names};
 use crate::proto::{Attribute, GraphProto, NodeProto, TensorProto, ValueInfo};
 
@@ -20,6 +20,7 @@ pub fn write(graph: &Graph, dialect: Dialect) -> Result<Model> {
     let mut writer = Writer {
         graph,
         dialect,
+        fusions: Fusions::find(graph, dialect),
         names: Names::default(),
         extents: Extents::of_inputs(graph),
         value_names: vec![None; graph.value_count()],
@@ -43,6 +44,7 @@ pub fn write(graph: &Graph, dialect: Dialect) -> Result<Model> {
 struct Writer<'a> {
     graph: &'a Graph,
     dialect: Dialect,
+    fusions: Fusions,
     names: Names,
     extents: Extents,
     value_names: Vec<Option<String>>,
@@ -139,8 +141,12 @@ impl Writer<'_> {
 
     fn node(&mut self, node: &Node) -> Result<()> {
         interrupt::check()?;
+        if !self.fusions.is_needed(node) {
+            return Ok(());
+        }
         let lacks = |lack| node.blame(error!(Unsupported, "it has no ONNX form ({lack:?})"));
-        let mut form = spell(self.graph, node, self.dialect).map_err(lacks)?;
+        let own_form = || spell(self.graph, node, self.dialect).map_err(lacks);
+        let mut form = self.fusions.take(node).map_or_else(own_form, Ok)?;
         let roles: &[&str] = if node.op == Op::If { &["then_branch", "else_branch"] } else { &["body"] };
         for (block, role) in node.blocks.iter().zip(roles) {
             form.attributes.push(Attribute::new(role, self.nested_graph(node, block, role)?));

@@ -4,7 +4,7 @@ use std::fmt;
 
 use clap::ValueEnum;
 use umiak_cuda::Tuning;
-use umiak_ir::{Evaluator, Executor, Graph, Result, bail};
+use umiak_ir::{Evaluator, Executor, Graph, Result};
 
 use crate::{Options, Target};
 
@@ -45,7 +45,8 @@ impl Backend {
             Self::Cpu => Box::new(Evaluator::new(graph)),
             Self::Cuda => Box::new(cuda_session(&graph, options)?),
             Self::OnnxRuntime => Box::new(umiak_onnx::Runtime::new(&graph)?),
-            _ => bail!(Unavailable, "this build has no {self} back end"),
+            Self::TensorRt => umiak_tensorrt::engine_executor(&graph)?,
+            Self::TensorRtPlan => umiak_tensorrt::plan_executor(&graph)?,
         })
     }
 }

@@ -50,6 +50,7 @@ const BACKENDS: &[(&str, Option<Target>, Screen)] = &[
     ("cpu", None, Evaluator::unsupported),
     ("cuda", Some(Target::TensorRt), umiak_cuda::unsupported),
     ("onnx", Some(Target::OnnxRuntime), umiak_onnx::unsupported),
+    ("tensorrt", Some(Target::TensorRt), umiak_tensorrt::unsupported),
 ];
 
 impl Model {

@@ -23,17 +23,21 @@ mod backend;
 #[doc(hidden)]
 pub mod cli;
 mod dtype;
+mod engine;
 mod inspect;
 mod model;
 mod npy;
 mod onnx;
 mod operators;
 mod options;
+mod samples;
 mod session;
 mod tensor;
+mod verify;
 
 pub use backend::Backend;
 pub use dtype::{DType, Element};
+pub use engine::{Engine, EngineOptions, InputRange};
 pub use inspect::{Inspection, Refusal};
 pub use model::Model;
 pub use onnx::{Onnx, OnnxOptions, Target};
@@ -41,3 +45,4 @@ pub use options::{Options, Precision};
 pub use session::{Session, TensorInfo};
 pub use tensor::{Feed, Tensor};
 pub use umiak_ir::{Error, ErrorKind, Result};
+pub use verify::{Difference, Trial, Verification, VerifyOptions};

@@ -12,6 +12,7 @@ const BACKENDS: &[(&str, Remarks, Remarks)] = &[
     ("cpu", &[], &[]),
     ("cuda", umiak_cuda::REFUSED, umiak_cuda::RESTRICTED),
     ("onnx", &[], umiak_onnx::RESTRICTED),
+    ("tensorrt", umiak_tensorrt::REFUSED, umiak_tensorrt::RESTRICTED),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

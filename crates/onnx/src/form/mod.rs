@@ -1,5 +1,6 @@
 //! How each node is spelled in ONNX. This is also the one place that knows what an opset lacks.
 
+mod fused;
 mod indexing;
 mod layers;
 mod layout;
@@ -7,6 +8,7 @@ mod pointwise;
 
 use umiak_ir::{CustomAttribute, DType, Graph, Node, Op, Tensor, Type, Value};
 
+pub use fused::Fusions;
 pub use layers::whole_scales;
 
 use crate::proto::{Attribute, AttributeValue};

@@ -32,15 +32,19 @@ macro_rules! commands {
     };
 }
 
+mod build;
 mod completions;
 mod convert;
 mod inspect;
 mod ops;
 mod run;
+mod verify;
 
 commands! {
     Convert => convert,
+    Build => build,
     Run => run,
+    Verify => verify,
     Inspect => inspect,
     Ops => ops,
     Completions => completions,
