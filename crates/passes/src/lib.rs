@@ -8,6 +8,8 @@ mod decompose;
 mod half;
 mod loops;
 mod optimize;
+#[cfg(test)]
+mod property_tests;
 mod rewriter;
 mod rules;
 #[cfg(test)]

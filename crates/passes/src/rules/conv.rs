@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use umiak_ir::{Builder, DType, Node, Op, Origin, PadMode, Padding, Result, Tensor, Value, Window, operands};
 
-use super::patterns::{Affine, either_order, weight_shape};
+use super::patterns::{Affine, either_order, require_cheaper_product, weight_shape};
 use crate::rewriter::{Matched, OrDecline, Rewriter, matches, require};
 
 /// A convolution, taken apart so that a rule can change it and [`build`](Self::build) it again.
@@ -222,7 +222,7 @@ pub fn merge_consecutive_convs(r: &mut Rewriter, node: &Node) -> Matched<Value> 
     matches(second.is_pointwise() && second.groups == 1 && first.groups == 1)?;
     let (mut shape, second_shape) = (weight_shape(r, first.weight)?, weight_shape(r, second.weight)?);
     let (middle, filters, depth) = (shape[0], second_shape[0], shape[1..].iter().product::<usize>());
-    require(filters * depth < middle * (depth + filters), "the two factors are cheaper than their product")?;
+    require_cheaper_product(filters, middle, depth)?;
     if let Some(bias) = first.bias {
         second.absorb_input_offsets(r, &second_shape, bias)?;
     }

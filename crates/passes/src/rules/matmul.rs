@@ -2,8 +2,8 @@
 
 use umiak_ir::{Builder, Node, Op, Result, Value};
 
-use super::patterns::{Affine, weight_shape};
-use crate::rewriter::{Matched, OrDecline, Rewriter, matches, require};
+use super::patterns::{Affine, matrix_shape, require_cheaper_product};
+use crate::rewriter::{Matched, Rewriter, matches, require};
 
 /// `input @ weight`, for a constant weight of `depth` rows.
 struct Linear {
@@ -15,8 +15,8 @@ struct Linear {
 
 impl Linear {
     fn of(r: &Rewriter, node: &Node) -> Matched<Self> {
-        matches(node.op == Op::MatMul && r.constant(node.inputs[1]).is_some())?;
-        let [depth, columns] = weight_shape(r, node.inputs[1])?[..] else { return None.matched() };
+        matches(node.op == Op::MatMul)?;
+        let [depth, columns] = matrix_shape(r, node.inputs[1])?;
         Ok(Self { input: node.inputs[0], weight: node.inputs[1], depth, columns })
     }
 
@@ -59,8 +59,7 @@ pub fn merge_consecutive_matmuls(r: &mut Rewriter, node: &Node) -> Matched<Value
     let between = Affine::behind(r, second.input);
     let first = Linear::of(r, r.sole_producer(between.input)?)?;
     matches(between.is_along(r.rank(second.input) - 1))?;
-    let is_cheaper = first.depth * second.columns < first.columns * (first.depth + second.columns);
-    require(is_cheaper, "the two factors are cheaper than their product")?;
+    require_cheaper_product(first.depth, first.columns, second.columns)?;
     let (weight, bias) = second.absorbing(r, &between)?;
     let weight = r.matmul(first.weight, weight)?;
     let product = r.matmul(first.input, weight)?;
@@ -69,6 +68,8 @@ pub fn merge_consecutive_matmuls(r: &mut Rewriter, node: &Node) -> Matched<Value
 
 #[cfg(test)]
 mod tests {
+    use umiak_ir::{DType, Tensor};
+
     use crate::testing::*;
 
     #[test]
@@ -79,6 +80,19 @@ mod tests {
             b.add(y, 2.0)
         });
         assert_rewrites(&graph, "fold_affine_into_matmul", &["MatMul", "Add"]);
+    }
+
+    #[test]
+    fn a_very_large_matrix_is_not_copied() {
+        let weight = Tensor::zeros(DType::F32, &[2048, 2049]);
+        let graph = graph_of(&[1, 2048], |b, x| {
+            let weight = b.tensor(weight.clone());
+            let y = b.matmul(x, weight)?;
+            b.mul(y, 0.5)
+        });
+        let optimized = crate::optimize(&graph, &Default::default()).unwrap();
+        let kept = optimized.constant(optimized.all_nodes()[0].inputs[1]).unwrap();
+        assert_eq!(kept.bytes().as_ptr(), weight.bytes().as_ptr());
     }
 
     #[test]

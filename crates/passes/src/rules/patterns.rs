@@ -2,7 +2,7 @@
 
 use umiak_ir::{Activation, Binary, Builder, DType, Graph, Node, Op, Result, Tensor, Value};
 
-use crate::rewriter::{Matched, OrDecline, Rewriter, matches};
+use crate::rewriter::{Matched, OrDecline, Rewriter, matches, require};
 
 /// How far a matcher follows a chain, which keeps a sweep linear.
 pub const MAX_CHAIN: usize = 8;
@@ -184,6 +184,26 @@ fn along_one_axis(constant: &Tensor, rank: usize) -> Option<(Option<usize>, Vec<
         (axis, None) => Some((axis.map(|axis| offset + axis), constant.to_f64s())),
         _ => Some((None, vec![constant.uniform_value()?])),
     }
+}
+
+/// Beside a product with a larger matrix, the steps that rules could save cost next to nothing, and
+/// rewriting the matrix would take it from the mapped file to the heap.
+const MAX_MATRIX: usize = 1 << 22;
+
+/// The rows and columns of a constant matrix that is worth rewriting.
+pub fn matrix_shape(g: &Graph, weight: Value) -> Matched<[usize; 2]> {
+    matches(g.constant(weight).is_some())?;
+    let [rows, columns] = weight_shape(g, weight)?[..] else { return None.matched() };
+    require(rows * columns <= MAX_MATRIX, "the matrix is too large to be worth rewriting")?;
+    Ok([rows, columns])
+}
+
+/// Whether to apply the product of `[outer, middle]` and `[middle, inner]` in place of the two.
+pub fn require_cheaper_product(outer: usize, middle: usize, inner: usize) -> Matched<()> {
+    const MAX_WORK: usize = 1 << 30;
+    let size = outer.saturating_mul(inner);
+    require(size < middle * (outer + inner), "the two factors are cheaper than their product")?;
+    require(size.saturating_mul(middle) <= MAX_WORK, "the product would take too long to compute")
 }
 
 /// The shape of a float32 constant that is not empty.

@@ -2,7 +2,7 @@
 
 use umiak_ir::{Binary, Builder, Node, Op, Result, Value};
 
-use super::patterns::{binary, weight_shape};
+use super::patterns::{binary, matrix_shape};
 use crate::rewriter::{Matched, OrDecline, Rewriter, matches};
 
 const HEADS_FIRST: [usize; 4] = [0, 2, 1, 3];
@@ -27,8 +27,8 @@ impl Projection {
             None => (reshape.inputs[0], None),
         };
         let product = r.sole_producer(product)?;
-        matches(product.op == Op::MatMul && r.constant(product.inputs[1]).is_some())?;
-        let [_, columns] = weight_shape(r, product.inputs[1])?[..] else { return None.matched() };
+        matches(product.op == Op::MatMul)?;
+        let [_, columns] = matrix_shape(r, product.inputs[1])?;
         matches(bias.is_none_or(|bias| r.constant(bias).is_some_and(|bias| bias.shape() == [columns])))?;
         let split = &r.shape(reshape.output())[split_from(perm).matched()?..];
         matches(umiak_ir::Dim::product(split).is(columns as i64))?;
@@ -92,7 +92,7 @@ pub fn move_value_bias(r: &mut Rewriter, node: &Node) -> Matched<Value> {
     let mut attention = r.sole_producer(transpose.inputs[0])?.clone();
     matches(matches!(attention.op, Op::Attention { .. }))?;
     let (value, bias) = Projection::biased_heads(r, attention.inputs[2])?;
-    matches(matches!(weight_shape(r, weight)?[..], [depth, _] if Some(depth) == r.known_extent(bias, 0)))?;
+    matches(Some(matrix_shape(r, weight)?[0]) == r.known_extent(bias, 0))?;
 
     r.set_origin(attention.origin);
     attention.inputs[2] = value.without_bias(r)?;
