@@ -122,7 +122,7 @@ case("mixed_types", lambda x, y, n: [x + y, n / 2, n * 0.5], f32(2, 3), f64(3), 
 case("fmax_fmin", lambda x, y: [P.fmax(x, y), P.fmin(x, y)], given([1, np.nan, 3], [np.nan, 0, -1], "float32"), given([np.nan, 2, 1], [4, 1, -2], "float32"))
 case("heaviside", P.heaviside, i32(2, 6, lo=-1, hi=2).to("float32"), f32(6))
 case("lerp", P.lerp, f32(N, 3), f32(3), f32(N, 1))
-case("copysign", P.copysign, f32(N, 3), f32(3), only="pir")
+case("copysign", lambda x, y: P.copysign(x, y), f32(N, 3), f32(3), only="pir")
 case("empty", P.add, f32((0, 2), 3), f32(3))
 
 case = family("logic")
