@@ -22,15 +22,15 @@ pub(crate) struct Packed {
     pub item: ItemType,
 }
 
-/// What the items of an array have in common.
+/// What several tensors, such as the items of an array, have in common.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ItemType {
-    dtype: DType,
-    extents: Vec<Option<usize>>,
+    pub dtype: DType,
+    pub extents: Vec<Option<usize>>,
 }
 
 impl ItemType {
-    fn of(b: &Builder, item: Value) -> Self {
+    pub fn of(b: &Builder, item: Value) -> Self {
         Self { dtype: b.dtype(item), extents: b.shape(item).iter().map(|dim| dim.extent()).collect() }
     }
 

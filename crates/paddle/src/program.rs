@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use umiak_ir::Result;
+use umiak_ir::{Result, ensure};
 
 use crate::code::{COPY, Code, Declared, VarId};
 use crate::read;
@@ -44,6 +44,8 @@ pub struct Program {
     /// What messages call the graph file.
     pub(crate) label: String,
     pub(crate) files: Vec<PathBuf>,
+    /// The graph file, and the stored tensors in the order of a combined weights file.
+    pub(crate) contents: (Bytes, Vec<Bytes>),
     /// Why a parameter may have no value.
     pub(crate) weights_hint: Option<String>,
 }
@@ -61,7 +63,7 @@ impl Program {
 
     /// Reads the contents of a graph file and of its combined weights file.
     pub fn from_bytes(graph: Bytes, weights: Option<Bytes>) -> Result<Self> {
-        read::from_bytes(&graph, weights)
+        read::from_bytes(graph, weights)
     }
 
     pub fn format(&self) -> Format {
@@ -71,6 +73,19 @@ impl Program {
     /// The files that were read: the graph and then the weights, or the one archive.
     pub fn files(&self) -> &[PathBuf] {
         &self.files
+    }
+
+    /// The graph file and the combined weights that [`Self::from_bytes`] would read as this model.
+    pub fn contents(&self) -> Result<(Bytes, Option<Bytes>)> {
+        let (graph, stored) = &self.contents;
+        let hint = self.weights_hint.as_deref().unwrap_or_default();
+        ensure!(stored.is_empty() || self.has_weights(), Model, "{}: weights are missing: {hint}", self.label);
+        let weights = match &stored[..] {
+            [] => None,
+            [combined] => Some(combined.clone()),
+            separate => Some(separate.concat().into()),
+        };
+        Ok((graph.clone(), weights))
     }
 
     /// Whether a value was found for every parameter.

@@ -4,7 +4,7 @@ import numpy as np
 import paddle as P
 import paddle.nn.functional as F
 
-from kit import DATA_DEPENDENT, C, H, L, N, W, const, f32, f64, family, given, i32, i64, mask, op, pos, raw
+from kit import DATA_DEPENDENT, C, H, L, N, W, const, f32, f64, family, given, i32, i64, index, mask, op, pos, raw
 
 case = family("shape")
 case("reshape_zero_and_minus_one", P.reshape, f32(N, 3, L, 2), shape=[0, -1, 0])

@@ -22,6 +22,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("fmax elementwise_fmax", XY, |b, op| skipping_nan(b, op, Binary::Max)),
     Operator::new("fmin elementwise_fmin", XY, |b, op| skipping_nan(b, op, Binary::Min)),
     Operator::new("heaviside elementwise_heaviside", XY, heaviside),
+    Operator::new("copysign", XY, copy_sign).restricted("A negative zero counts as positive."),
     Operator::new("atan2", "x|X1 y|X2 -> out", atan2),
     Operator::new("lerp", "x y weight -> out", lerp),
     Operator::new("add_n legacy:sum", "inputs|X -> out", add_n),
@@ -120,4 +121,11 @@ fn add_n(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let terms = op.inputs("inputs");
     ensure!(!terms.is_empty(), Model, "it has nothing to add");
     terms[1..].iter().try_fold(terms[0], |sum, &term| b.add(sum, term))
+}
+
+fn copy_sign(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, y) = operands(b, op)?;
+    let (magnitude, is_negative) = (b.abs(x)?, b.less(y, 0)?);
+    let negated = b.neg(magnitude)?;
+    b.select(is_negative, negated, magnitude)
 }

@@ -10,9 +10,9 @@ const ARRAY_BOUNDS: &str = "input starts|StartsTensor|StartsTensorList ends|Ends
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::structural("if conditional_block", "cond|Cond -> out")
-        .restricted("A variable keeps its rank through a branch, and the condition is one boolean."),
+        .restricted("A result has one rank. If one side gives a single number, it takes the other side's rank."),
     Operator::structural("while", "cond|Condition -> out")
-        .restricted("A variable keeps its rank through a loop."),
+        .restricted("A variable has one rank. If it starts as a single number, it takes the body's rank."),
     Operator::new("select_input", "mask x -> out", select_input),
     Operator::structural("assign assign_out assign_array share_data share_buffer", "x -> out"),
     Operator::structural("memcpy memcpy_d2h memcpy_h2d", "x -> out"),

@@ -1,6 +1,6 @@
 //! Operators that pick elements by index or by mask.
 
-use umiak_ir::{Builder, DType, LoopStep, Op, Result, Value};
+use umiak_ir::{Builder, DType, LoopStep, Op, Result, Tensor, Value};
 
 use super::axes::{common_shape, resolve_axis};
 use crate::convert::{Operator, PaddleOp};
@@ -8,6 +8,9 @@ use crate::convert::{Operator, PaddleOp};
 /// How `lookup_table` would shard and train its table.
 const TRAINING_SETTINGS: &str = "sparse is_sparse remote_prefetch grad_inplace entry entry_config table_class \
                                  table_names epmap height_sections trainer_id slot";
+
+/// A larger table stays mapped, and its padding is masked at run time.
+const COPIED_TABLE_BYTES: usize = 128 << 20;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("gather", "x index axis -> out", gather).ignoring("overwrite"),
@@ -21,6 +24,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("take_along_axis", "arr|Input indices|Index -> out|Result", take_along_axis),
     Operator::new("embedding lookup_table_v2 lookup_table", "x|Ids weight|W -> out", embedding)
         .ignoring(TRAINING_SETTINGS),
+    Operator::new("multiplex", "inputs|X index|Ids -> out", multiplex),
     Operator::new("masked_select", "x mask -> out|Y", masked_select),
     Operator::new("nonzero where_index", "condition -> out", |b, op| {
         b.op(Op::NonZero, &[op.input("condition")?])
@@ -46,13 +50,27 @@ fn embedding(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     if op.kind() == "lookup_table" {
         ids = b.squeeze(ids, &[resolve_axis(-1, b.rank(ids))?])?;
     }
-    let rows = b.gather(table, ids, 0)?;
     if padding < 0 || b.gather(table, padding, 0).is_ok_and(|row| b.uniform_value(row) == Some(0.0)) {
-        return Ok(rows);
+        return b.gather(table, ids, 0);
     }
-    let ids = b.unsqueeze(ids, &[b.rank(ids)])?;
+    if let Some(cleared) = b.constant(table).and_then(|table| with_zero_row(table, padding as usize)) {
+        let cleared = b.tensor(cleared);
+        if let Some(name) = b.name(table).map(str::to_owned) {
+            b.set_name(cleared, name);
+        }
+        return b.gather(cleared, ids, 0);
+    }
+    let (rows, ids) = (b.gather(table, ids, 0)?, b.unsqueeze(ids, &[b.rank(ids)])?);
     let is_padding = b.equal(ids, padding)?;
     b.select(is_padding, 0, rows)
+}
+
+/// A copy of a table that is small enough to copy, with one row cleared.
+fn with_zero_row(table: &Tensor, row: usize) -> Option<Tensor> {
+    let &rows = table.shape().first().filter(|&&rows| row < rows && table.bytes().len() <= COPIED_TABLE_BYTES)?;
+    let (mut bytes, width) = (table.bytes().to_vec(), table.bytes().len() / rows);
+    bytes[row * width..][..width].fill(0);
+    Tensor::from_bytes(table.dtype(), table.shape(), bytes).ok()
 }
 
 fn masked_select(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
@@ -78,4 +96,13 @@ fn gather_tree(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         Ok(LoopStep { condition: always, carried: vec![carried], scanned: vec![scanned] })
     })?;
     b.reverse(results[1], &[0])
+}
+
+/// Takes each row from the candidate that its index names.
+fn multiplex(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (candidates, index) = (b.stack(&op.inputs("inputs"), 1)?, b.cast(op.input("index")?, DType::I64)?);
+    let (count, choices) = (b.extent(index, 0)?, b.flatten(index)?);
+    let rows = b.iota(count)?;
+    let pairs = b.stack(&[rows, choices], 1)?;
+    b.op(Op::GatherNd, &[candidates, pairs])
 }

@@ -1,12 +1,14 @@
 //! Comparisons, and logical and bitwise operators.
 
-use umiak_ir::{Binary, Builder, DType, Result, Value};
+use umiak_ir::{Binary, Builder, DType, Reduction, Result, Unary, Value, error};
 
 use super::arithmetic::{XY, operands, promote};
 use crate::convert::{Operator, PaddleOp};
 
 /// Floats closer than this are equal in Paddle 2.
 const LEGACY_TOLERANCE: f64 = 1e-8;
+
+const TOLERANCES: &str = "x|Input y|Other rtol atol -> out";
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("equal", XY, equal),
@@ -15,6 +17,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("less_equal", XY, |b, op| ordered(b, op).and_then(|(x, y)| b.less_equal(x, y))),
     Operator::new("greater_than", XY, |b, op| ordered(b, op).and_then(|(x, y)| b.greater(x, y))),
     Operator::new("greater_equal", XY, |b, op| ordered(b, op).and_then(|(x, y)| b.greater_equal(x, y))),
+    Operator::new("equal_all", XY, equal_all),
+    Operator::new("isclose", TOLERANCES, is_close),
+    Operator::new("allclose", TOLERANCES, |b, op| is_close(b, op).and_then(|x| b.reduce_all(Reduction::Min, x))),
     Operator::new("logical_and", XY, |b, op| logical(b, op, Binary::And)),
     Operator::new("logical_or", XY, |b, op| logical(b, op, Binary::Or)),
     Operator::new("logical_xor", XY, |b, op| logical(b, op, Binary::Xor)),
@@ -69,4 +74,40 @@ fn masked_fill(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 fn is_empty(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let count = super::shape::element_count(b, op.input("x")?)?;
     b.equal(count, 0)
+}
+
+fn equal_all(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, y) = promote(b, op.input("x")?, op.input("y")?)?;
+    if b.rank(x) != b.rank(y) {
+        return Ok(b.scalar(DType::Bool, 0));
+    }
+    let all_equal = |b: &mut Builder, x, y| b.equal(x, y).and_then(|same| b.reduce_all(Reduction::Min, same));
+    let (x_shape, y_shape) = (b.shape_of(x)?, b.shape_of(y)?);
+    let shapes_agree = all_equal(b, x_shape, y_shape)?;
+    let results = b.branch(shapes_agree, |b, agree| Ok(vec![if agree { all_equal(b, x, y)? } else { b.scalar(DType::Bool, 0) }]))?;
+    Ok(results[0])
+}
+
+/// `|x - y| <= atol + rtol * |y|`.
+fn is_close(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, y) = operands(b, op)?;
+    let mut tolerance = |name| match op.optional_input(name)? {
+        Some(_) => op.scalar(b, name, b.dtype(x)),
+        None => {
+            let number = op.attr::<String>(name)?.parse::<f64>();
+            Ok(b.scalar(b.dtype(x), number.map_err(|_| error!(Model, "`{name}` is not a number"))?))
+        }
+    };
+    let (relative, absolute) = (tolerance("rtol")?, tolerance("atol")?);
+    let (difference, magnitude) = (b.sub(x, y)?, b.abs(y)?);
+    let (distance, scaled) = (b.abs(difference)?, b.mul(magnitude, relative)?);
+    let bound = b.add(scaled, absolute)?;
+    let (is_near, is_same) = (b.less_equal(distance, bound)?, b.equal(x, y)?);
+    let is_close = b.or(is_near, is_same)?;
+    if !op.attr_or("equal_nan", false)? {
+        return Ok(is_close);
+    }
+    let (x_is_nan, y_is_nan) = (b.unary(Unary::IsNan, x)?, b.unary(Unary::IsNan, y)?);
+    let both_nan = b.and(x_is_nan, y_is_nan)?;
+    b.or(is_close, both_nan)
 }

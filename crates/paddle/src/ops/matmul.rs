@@ -1,9 +1,9 @@
 //! Matrix products and attention.
 
-use umiak_ir::{Builder, Op, Reduction, Result, Value, bail, ensure};
+use umiak_ir::{Builder, Op, Reduction, Result, Value, bail, ensure, error};
 
 use super::arithmetic::promote;
-use super::axes::extent_product;
+use super::axes::{extent_product, resolve_axis};
 use crate::convert::{Operator, PaddleOp};
 
 const MEMORY_EFFICIENT: &str = "query key value mask|bias cu_seqlens_q cu_seqlens_k causal_diagonal seqlen_k \
@@ -18,7 +18,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("bmm", "x y -> out", |b, op| product(b, op.input("x")?, op.input("y")?)),
     Operator::new("mv", "x vec -> out", |b, op| product(b, op.input("x")?, op.input("vec")?)),
     Operator::new("dot", "x y -> out", dot),
-    Operator::new("addmm", "input x y -> out", addmm),
+    Operator::new("addmm baddbmm", "input x y -> out", addmm),
+    Operator::new("cross", "x y -> out ; axis|dim", cross),
+    Operator::new("kron", "x y -> out", kronecker),
     Operator::new("memory_efficient_attention", MEMORY_EFFICIENT, attention)
         .ignoring("max_seqlen_q max_seqlen_k dropout_p")
         .restricted("Sequences packed with `cu_seqlens` are refused."),
@@ -155,11 +157,38 @@ fn attention(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         let (queries, keys) = (b.extent(query, 2)?, b.extent(key, 2)?);
         // Flash attention lines up the last query with the last key, and the other the first ones.
         let shift = if op.kind() == "flash_attn" { b.sub(keys, queries)? } else { b.int(0) };
-        let is_visible = super::rearrange::triangle(b, queries, keys, shift, true)?;
+        let is_visible = super::diagonal::triangle(b, queries, keys, shift, true)?;
         let open = mask.unwrap_or(b.scalar(b.dtype(query), 0));
         mask = Some(b.select(is_visible, open, f64::NEG_INFINITY)?);
     }
     operands.extend(mask);
     let attended = b.op(Op::Attention { scale }, &operands)?;
     b.transpose(attended, &[0, 2, 1, 3])
+}
+
+/// An axis of 9 asks for the first one of extent 3.
+fn cross(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, y) = (op.input("x")?, op.input("y")?);
+    let axis = match op.attr_or("axis", 9)? {
+        9 => b.shape(x).iter().position(|dim| dim.is(3)).ok_or_else(|| error!(Model, "no axis has extent 3"))?,
+        axis => resolve_axis(axis, b.rank(x))?,
+    };
+    let (next, previous) = (b.ints(&[1, 2, 0]), b.ints(&[2, 0, 1]));
+    let mut term = |x_order, y_order| {
+        let (x, y) = (b.gather(x, x_order, axis)?, b.gather(y, y_order, axis)?);
+        b.mul(x, y)
+    };
+    let (forward, backward) = (term(next, previous)?, term(previous, next)?);
+    b.sub(forward, backward)
+}
+
+fn kronecker(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, y) = (op.input("x")?, op.input("y")?);
+    let rank = b.rank(x).max(b.rank(y));
+    let (x, y) = (b.with_rank(x, rank)?, b.with_rank(y, rank)?);
+    let (x_shape, y_shape) = (b.shape_of(x)?, b.shape_of(y)?);
+    let outer = b.unsqueeze(x, &Vec::from_iter((1..2 * rank).step_by(2)))?;
+    let inner = b.unsqueeze(y, &Vec::from_iter((0..2 * rank).step_by(2)))?;
+    let (blocks, shape) = (b.mul(outer, inner)?, b.mul(x_shape, y_shape)?);
+    b.reshape(blocks, &[shape])
 }

@@ -1,6 +1,6 @@
 //! Per-channel affine maps, and normalisation over batches, layers, groups and neighbouring channels.
 
-use umiak_ir::{Builder, Op, PadMode, Reduction, Result, Value, ensure};
+use umiak_ir::{Builder, Op, PadMode, Reduction, Result, Value, bail, ensure, operands};
 
 use super::axes::{channels_first, resolve_axis};
 use crate::convert::{Layout, Operator, Outputs, PaddleOp};
@@ -14,12 +14,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     )
     .ignoring("momentum MomentumTensor"),
     Operator::multi("layer_norm", "x scale bias -> out|Y mean variance", layer_norm),
+    Operator::new("rms_norm", "x scale -> y", rms_norm).restricted("The fused form with a residual is refused."),
     Operator::new("group_norm", "x scale bias -> y ; data_format|data_layout", group_norm),
     Operator::new("instance_norm", "x scale bias -> y", instance_norm),
     Operator::new("data_norm", "x batch_size batch_sum batch_square_sum scale_w bias -> y", data_norm)
         .ignoring("epsilon summary_decay_rate sync_stats")
         .restricted("A positive `slot_dim` is refused."),
     Operator::new("lrn", "x -> out mid_out", local_response),
+    Operator::new("spectral_norm", "weight u v -> out", spectral_norm),
     Operator::multi("norm", "x -> out norm", l2_normalize),
 ];
 
@@ -167,4 +169,40 @@ fn l2_normalize(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let padded = b.add(sum, op.attr_or("epsilon", 1e-10)?)?;
     let norm = b.sqrt(padded)?;
     Ok(vec![("out", b.div(x, norm)?), ("norm", norm)])
+}
+
+fn rms_norm(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let x = op.input("x")?;
+    let Some(shape) = op.optional_attr::<Vec<i64>>("normalized_shape")? else {
+        bail!(Unsupported, "its fused form is not supported");
+    };
+    let axis = resolve_axis(-(shape.len().max(1) as i64), b.rank(x))?;
+    let (scale, _) = scale_and_bias(b, op, x, &Vec::from_iter(axis..b.rank(x)))?;
+    b.op(Op::RmsNorm { axis, epsilon: op.attr_or("epsilon", 1e-5)? }, &[x, scale])
+}
+
+/// Divides a weight by its largest singular value, which power iteration estimates from `u` and `v`.
+fn spectral_norm(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (weight, rounds) = (op.input("weight")?, op.attr_or::<usize>("power_iters", 1)?);
+    ensure!(rounds <= 1000, Unsupported, "more than 1000 iterations are not supported");
+    let (axis, epsilon) = (resolve_axis(op.attr_or("dim", 0)?, b.rank(weight))?, op.attr_or("eps", 1e-12)?);
+    let (moved, rows) = (b.move_axis(weight, axis, 0)?, b.extent(weight, axis)?);
+    let matrix = b.reshape(moved, &operands![rows, -1])?;
+    let (mut u, mut v) = (b.reshape(op.input("u")?, &[1, -1])?, b.reshape(op.input("v")?, &[-1, 1])?);
+    let unit_product = |b: &mut Builder, left, right| {
+        let product = b.matmul(left, right)?;
+        let squares = b.mul(product, product)?;
+        let sum = b.reduce_all(Reduction::Sum, squares)?;
+        let length = b.sqrt(sum)?;
+        let padded = b.add(length, epsilon)?;
+        let unit = b.div(product, padded)?;
+        b.transpose_matrix(unit)
+    };
+    for _ in 0..rounds {
+        v = unit_product(b, u, matrix)?;
+        u = unit_product(b, matrix, v)?;
+    }
+    let image = b.matmul(matrix, v)?;
+    let singular_value = b.matmul(u, image)?;
+    b.div(weight, singular_value)
 }

@@ -1,8 +1,8 @@
-//! Reductions, scans, vector norms and cross entropy.
+//! Reductions, vector norms and cross entropy.
 
-use umiak_ir::{Builder, DType, LoopStep, Op, Reduction, Result, Value};
+use umiak_ir::{Builder, DType, Op, Reduction, Result, Value};
 
-use super::axes::{resolve_axes, resolve_axis};
+use super::axes::{extent_product, resolve_axes, resolve_axis};
 use crate::convert::{Operator, Outputs, PaddleOp};
 
 const REDUCTION: &str = "x axis|AxisTensor|AxisTensorList|dim -> out ; dtype|out_dtype";
@@ -21,11 +21,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     reduction("any reduce_any", |b, op| reduce(b, op, Reduction::Max, Some(DType::Bool))),
     reduction("logsumexp", log_sum_exp),
     reduction("frobenius_norm", frobenius_norm),
+    Operator::new("var", REDUCTION, variance),
+    Operator::new("std", REDUCTION, |b, op| variance(b, op).and_then(|variance| b.sqrt(variance))),
     Operator::new("mean_all legacy:mean", "x -> out", |b, op| b.reduce_all(Reduction::Mean, op.input("x")?)),
     Operator::new("p_norm", "x -> out", p_norm).ignoring("epsilon"),
     Operator::new("dist", "x y -> out", distance),
-    Operator::new("cumsum", "x axis -> out", cumsum),
-    Operator::new("cumprod", "x -> out", cumprod),
     Operator::multi(
         "cross_entropy_with_softmax softmax_with_cross_entropy",
         "input|Logits label -> softmax loss",
@@ -101,36 +101,6 @@ fn distance(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     vector_norm(b, difference, op.attr_or("p", 2.0)?, &Vec::from_iter(0..b.rank(difference)), false)
 }
 
-fn cumsum(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    let (x, flattens) = (op.input("x")?, op.attr_or("flatten", false)?);
-    let rows = if flattens || b.rank(x) == 0 { b.flatten(x)? } else { x };
-    let axis = resolve_axis(op.attr_or("axis", -1)?, b.rank(rows))?;
-    let (exclusive, reverse) = (op.attr_or("exclusive", false)?, op.attr_or("reverse", false)?);
-    let sums = b.op(Op::CumSum { axis, exclusive, reverse }, &[rows])?;
-    if flattens { Ok(sums) } else { b.reshape_like(sums, x) }
-}
-
-/// A loop, since going through logarithms would lose signs, zeros and integers.
-fn cumprod(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    let x = op.input("x")?;
-    let (exclusive, reverse) = (op.attr_or("exclusive", false)?, op.attr_or("reverse", false)?);
-    let (axis, rows) = (resolve_axis(op.attr("dim")?, b.rank(x))?, b.with_rank(x, 1)?);
-    let reversed_axes = Vec::from_iter(reverse.then_some(axis));
-    let rows = b.reverse(rows, &reversed_axes)?;
-    let (count, others) =
-        (b.extent(rows, axis)?, b.extents(rows, (0..b.rank(rows)).filter(|&other| other != axis))?);
-    let (ones, always) = (b.full(b.dtype(x), &[others], 1)?, b.scalar(DType::Bool, 1));
-    let results = b.repeat(Some(count), always, &[ones], |b, position, so_far| {
-        let factor = b.gather(rows, position, axis)?;
-        let product = b.mul(so_far[0], factor)?;
-        let scanned = vec![if exclusive { so_far[0] } else { product }];
-        Ok(LoopStep { condition: always, carried: vec![product], scanned })
-    })?;
-    let products = b.move_axis(results[1], 0, axis)?;
-    let products = b.reverse(products, &reversed_axes)?;
-    b.reshape_like(products, x)
-}
-
 fn cross_entropy(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let (x, label) = (op.input("input")?, op.input("label")?);
     let (axis, ignored) =
@@ -151,4 +121,14 @@ fn cross_entropy(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
         b.select(is_ignored, 0, picked)?
     };
     Ok(vec![("softmax", probabilities), ("loss", loss)])
+}
+
+fn variance(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, axes, keep) = setting(b, op, None)?;
+    let correction = op.attr_or("correction", 1.0)? * f64::from(op.attr_or("unbiased", true)?);
+    let (mean, count) = (b.reduce(Reduction::Mean, x, &axes, true)?, extent_product(b, x, axes.clone())?);
+    let (deviations, count) = (b.sub(x, mean)?, b.cast(count, b.dtype(x))?);
+    let (squares, freedom) = (b.mul(deviations, deviations)?, b.sub(count, correction)?);
+    let total = b.reduce(Reduction::Sum, squares, &axes, keep)?;
+    b.div(total, freedom)
 }

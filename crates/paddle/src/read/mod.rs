@@ -28,41 +28,48 @@ pub(crate) fn from_files(graph: &Path, weights: Option<&Path>) -> Result<Program
     from_store(&Store::Disk, graph, weights)
 }
 
-pub(crate) fn from_bytes(graph: &Bytes, weights: Option<Bytes>) -> Result<Program> {
-    let (format, mut code) = read_graph(graph).context(|| "the graph")?;
-    let has_weights = weights.is_some();
-    if let Some(weights) = weights {
-        weights::attach_combined(&mut code, weights).context(|| "the weights")?;
+pub(crate) fn from_bytes(graph: Bytes, weights: Option<Bytes>) -> Result<Program> {
+    let mut program = without_weights(graph, "the graph".into())?;
+    match weights {
+        Some(weights) => attach_combined(&mut program, weights).context(|| "the weights")?,
+        None => program.weights_hint = Some("no weights were given".into()),
     }
-    let weights_hint = (!has_weights).then(|| "no weights were given".into());
-    Ok(Program { format, code, label: "the graph".into(), files: Vec::new(), weights_hint })
+    Ok(program)
 }
 
 fn from_store(store: &Store, graph: &Path, weights: Option<&Path>) -> Result<Program> {
-    let (format, mut code) =
-        store.read(graph).and_then(|file| read_graph(&file)).context(|| graph.display())?;
-    let mut files = vec![graph.to_owned()];
-    let mut weights_hint = None;
+    let mut program = without_weights(store.read(graph).context(|| graph.display())?, graph.display().to_string())?;
+    program.files.push(graph.to_owned());
     if let Some(path) = weights.map(Path::to_owned).or_else(|| store.weights_beside(graph)) {
-        store
-            .read(&path)
-            .and_then(|file| weights::attach_combined(&mut code, file))
-            .context(|| path.display())?;
-        files.push(path);
+        store.read(&path).and_then(|file| attach_combined(&mut program, file)).context(|| path.display())?;
+        program.files.push(path);
     } else if graph.extension().is_none() {
-        files.extend(weights::attach_separate(&mut code, store, graph)?);
-        weights_hint = Some("its folder has neither __params__ nor a file of the parameter's name".into());
+        for (path, tensor) in weights::attach_separate(&mut program.code, store, graph)? {
+            program.files.push(path);
+            program.contents.1.push(tensor);
+        }
+        program.weights_hint = Some("its folder has neither __params__ nor a file of the parameter's name".into());
     } else {
         let mut hint = format!("{} does not exist", locate::usual_weights(graph).display());
         if store.has(&graph.with_extension("pdparams")) {
             hint += ", and the .pdparams beside the graph is a training checkpoint, which cannot replace it";
         }
-        weights_hint = Some(hint);
+        program.weights_hint = Some(hint);
     }
     if let Store::Archive { path, .. } = store {
-        files = vec![path.clone()];
+        program.files = vec![path.clone()];
     }
-    Ok(Program { format, code, label: graph.display().to_string(), files, weights_hint })
+    Ok(program)
+}
+
+fn without_weights(graph: Bytes, label: String) -> Result<Program> {
+    let (format, code) = read_graph(&graph).context(|| &label)?;
+    Ok(Program { format, code, label, files: Vec::new(), contents: (graph, Vec::new()), weights_hint: None })
+}
+
+fn attach_combined(program: &mut Program, file: Bytes) -> Result<()> {
+    program.contents.1.push(file.clone());
+    weights::attach_combined(&mut program.code, file)
 }
 
 fn read_graph(file: &Bytes) -> Result<(Format, Code)> {

@@ -44,8 +44,8 @@ pub(super) fn attach_combined(code: &mut Code, mut file: Bytes) -> Result<()> {
     Ok(())
 }
 
-/// Reads Paddle 1.x's one file for each parameter, and returns the files that are there.
-pub(super) fn attach_separate(code: &mut Code, store: &Store, graph: &Path) -> Result<Vec<PathBuf>> {
+/// Reads Paddle 1.x's one file for each parameter, and returns those that are there, with their tensors.
+pub(super) fn attach_separate(code: &mut Code, store: &Store, graph: &Path) -> Result<Vec<(PathBuf, Bytes)>> {
     let mut files = Vec::new();
     for id in parameters_by_name(code) {
         let name = Path::new(&code[id].name);
@@ -59,12 +59,14 @@ pub(super) fn attach_separate(code: &mut Code, store: &Store, graph: &Path) -> R
         let path = graph.with_file_name(name);
         if store.has(&path) {
             let mut read = || {
-                let mut file = store.read(&path)?;
+                let file = store.read(&path)?;
+                let mut rest = file.clone();
                 sniff::refuse_foreign(&file)?;
-                attach(&mut code[id], &mut file)
+                attach(&mut code[id], &mut rest)?;
+                Ok::<_, Error>(file.slice(..file.len() - rest.len()))
             };
-            read().context(|| path.display())?;
-            files.push(path);
+            let tensor = read().context(|| path.display())?;
+            files.push((path, tensor));
         }
     }
     Ok(files)

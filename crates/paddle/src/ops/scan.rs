@@ -1,0 +1,64 @@
+//! Running sums and products along an axis.
+
+use umiak_ir::{Activation, Builder, DType, LoopStep, Op, Result, Value};
+
+use super::axes::resolve_axis;
+use crate::convert::{Operator, PaddleOp};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("cumsum", "x axis -> out", |b, op| scan(b, op, sums)),
+    Operator::new("cumprod", "x -> out ; axis|dim", |b, op| scan(b, op, products)),
+    Operator::new("logcumsumexp", "x -> out", |b, op| scan(b, op, log_sums)),
+];
+
+#[derive(Clone, Copy)]
+struct Scan {
+    axis: usize,
+    /// Whether each result leaves out the element at its own position.
+    exclusive: bool,
+    reverse: bool,
+}
+
+fn scan(b: &mut Builder, op: &PaddleOp, run: fn(&mut Builder, Value, Scan) -> Result<Value>) -> Result<Value> {
+    let (x, flattens) = (op.input("x")?, op.attr_or("flatten", false)?);
+    let rows = if flattens || b.rank(x) == 0 { b.flatten(x)? } else { x };
+    let axis = resolve_axis(op.attr_or("axis", -1)?, b.rank(rows))?;
+    let (exclusive, reverse) = (op.attr_or("exclusive", false)?, op.attr_or("reverse", false)?);
+    let results = run(b, rows, Scan { axis, exclusive, reverse })?;
+    if flattens { Ok(results) } else { b.reshape_like(results, x) }
+}
+
+fn sums(b: &mut Builder, x: Value, Scan { axis, exclusive, reverse }: Scan) -> Result<Value> {
+    b.op(Op::CumSum { axis, exclusive, reverse }, &[x])
+}
+
+/// A loop, since going through logarithms would lose signs, zeros and integers.
+fn products(b: &mut Builder, x: Value, scan: Scan) -> Result<Value> {
+    fold(b, x, scan, 1.0, |b, so_far, next| b.mul(so_far, next))
+}
+
+/// A loop, since no one shift keeps all of the exponentials in range.
+fn log_sums(b: &mut Builder, x: Value, scan: Scan) -> Result<Value> {
+    fold(b, x, scan, b.dtype(x).range().0, |b, so_far, next| {
+        let (larger, smaller) = (b.max(so_far, next)?, b.min(so_far, next)?);
+        let gap = b.sub(smaller, larger)?;
+        let gain = b.activation(Activation::Softplus, gap)?;
+        b.add(larger, gain)
+    })
+}
+
+fn fold(b: &mut Builder, x: Value, scan: Scan, start: f64, step: fn(&mut Builder, Value, Value) -> Result<Value>) -> Result<Value> {
+    let Scan { axis, exclusive, reverse } = scan;
+    let reversed_axes = Vec::from_iter(reverse.then_some(axis));
+    let rows = b.reverse(x, &reversed_axes)?;
+    let (count, others) = (b.extent(x, axis)?, b.extents(x, (0..b.rank(x)).filter(|&other| other != axis))?);
+    let (initial, always) = (b.full(b.dtype(x), &[others], start)?, b.scalar(DType::Bool, 1));
+    let results = b.repeat(Some(count), always, &[initial], |b, position, so_far| {
+        let row = b.gather(rows, position, axis)?;
+        let next = step(b, so_far[0], row)?;
+        let scanned = vec![if exclusive { so_far[0] } else { next }];
+        Ok(LoopStep { condition: always, carried: vec![next], scanned })
+    })?;
+    let in_place = b.move_axis(results[1], 0, axis)?;
+    b.reverse(in_place, &reversed_axes)
+}
