@@ -1,0 +1,8 @@
+//! Reading and importing. What each operator computes is tested by the corpus in `tests/operators`.
+
+mod control;
+mod files;
+mod hostile;
+mod mistakes;
+mod models;
+mod options;
