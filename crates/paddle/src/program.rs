@@ -79,7 +79,12 @@ impl Program {
     pub fn contents(&self) -> Result<(Bytes, Option<Bytes>)> {
         let (graph, stored) = &self.contents;
         let hint = self.weights_hint.as_deref().unwrap_or_default();
-        ensure!(stored.is_empty() || self.has_weights(), Model, "{}: weights are missing: {hint}", self.label);
+        ensure!(
+            stored.is_empty() || self.has_weights(),
+            Model,
+            "{}: weights are missing: {hint}",
+            self.label
+        );
         let weights = match &stored[..] {
             [] => None,
             [combined] => Some(combined.clone()),

@@ -14,7 +14,10 @@ pub(super) enum Form {
     /// So far it has had no value, or has been an empty array, so there is nothing to pass.
     #[default]
     Blank,
-    Tensor { ty: ItemType, has_offsets: bool },
+    Tensor {
+        ty: ItemType,
+        has_offsets: bool,
+    },
     Array(ItemType),
 }
 

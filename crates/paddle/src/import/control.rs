@@ -115,8 +115,11 @@ impl<'a> Driver<'a> {
     fn forget_placeholders(&mut self, b: &Builder, overwritten: &FxHashSet<VarId>) {
         for &id in overwritten {
             let Ok(value) = self.tensor(id) else { continue };
-            let declared_rank = self.setting.code[id].declared.as_ref().map_or(0, |declared| declared.dims.len());
-            let is_filler = b.ty(value).count().is(1) && b.constant(value).is_some() && declared_rank > b.rank(value).max(1);
+            let declared_rank =
+                self.setting.code[id].declared.as_ref().map_or(0, |declared| declared.dims.len());
+            let is_filler = b.ty(value).count().is(1)
+                && b.constant(value).is_some()
+                && declared_rank > b.rank(value).max(1);
             if is_filler || is_placeholder(b, value) {
                 self.bindings[id.index()] = None;
             }
@@ -126,7 +129,8 @@ impl<'a> Driver<'a> {
     /// The earlier values of the variables in `overwritten` do not matter to the blocks.
     fn assigned_by(&self, operation: &'a Operation, overwritten: &FxHashSet<VarId>) -> Assigned {
         let usage = self.setting.usage;
-        let (mut written, mut seen, mut inner_reads) = (Vec::new(), FxHashSet::default(), FxHashMap::default());
+        let (mut written, mut seen, mut inner_reads) =
+            (Vec::new(), FxHashSet::default(), FxHashMap::default());
         operation.walk(&mut |inner| {
             if usage.is_live(inner) {
                 written.extend(inner.writes().filter(|&id| usage.is_needed(id) && seen.insert(id)));
@@ -136,8 +140,14 @@ impl<'a> Driver<'a> {
         let before: Vec<_> = written.into_iter().map(|id| (id, self.bindings[id.index()].clone())).collect();
         let pass = |(id, binding): &(VarId, Option<Binding>)| {
             let is_incoming = binding.is_some() && !overwritten.contains(id);
-            let is_outgoing = usage.is_output(*id) || usage.readers(*id).len() > *inner_reads.get(id).unwrap_or(&0);
-            (is_incoming || is_outgoing).then_some(Passed { id: *id, form: Form::Blank, role: Role::Undecided, is_incoming })
+            let is_outgoing =
+                usage.is_output(*id) || usage.readers(*id).len() > *inner_reads.get(id).unwrap_or(&0);
+            (is_incoming || is_outgoing).then_some(Passed {
+                id: *id,
+                form: Form::Blank,
+                role: Role::Undecided,
+                is_incoming,
+            })
         };
         Assigned { passed: before.iter().filter_map(pass).collect(), before }
     }
@@ -175,7 +185,11 @@ impl<'a> Driver<'a> {
                 _ if self.bindings[passed.id.index()] == *start => Role::Invariant,
                 _ => Role::Carried,
             };
-            let role = if passed.role == Role::Undecided || passed.role == observed { observed } else { Role::Carried };
+            let role = if passed.role == Role::Undecided || passed.role == observed {
+                observed
+            } else {
+                Role::Carried
+            };
             changed |= role != passed.role && (passed.role, role) != (Role::Undecided, Role::Carried);
             passed.role = role;
         }

@@ -9,8 +9,9 @@ use crate::convert::{Operator, Outputs, PaddleOp};
 const ARRAY_BOUNDS: &str = "input starts|StartsTensor|StartsTensorList ends|EndsTensor|EndsTensorList -> out";
 
 pub(super) const OPERATORS: &[Operator] = &[
-    Operator::structural("if conditional_block", "cond|Cond -> out")
-        .restricted("A result has one rank. If one side gives a single number, it takes the other side's rank."),
+    Operator::structural("if conditional_block", "cond|Cond -> out").restricted(
+        "A result has one rank. If one side gives a single number, it takes the other side's rank.",
+    ),
     Operator::structural("while", "cond|Condition -> out")
         .restricted("A variable has one rank. If it starts as a single number, it takes the body's rank."),
     Operator::new("select_input", "mask x -> out", select_input),

@@ -71,7 +71,8 @@ fn diag_embed(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (matrices, rank) = (embed(b, x, op.attr_or("offset", 0)?, 0.0)?, b.rank(x) + 1);
     let axes = resolve_axes(&[op.attr_or("dim1", -2)?, op.attr_or("dim2", -1)?], rank)?;
     let mut batch_axes = 0..rank;
-    let source = |axis| axes.iter().position(|&x| x == axis).map(|x| rank - 2 + x).or_else(|| batch_axes.next());
+    let source =
+        |axis| axes.iter().position(|&x| x == axis).map(|x| rank - 2 + x).or_else(|| batch_axes.next());
     b.transpose(matrices, &(0..rank).filter_map(source).collect::<Vec<_>>())
 }
 
@@ -98,4 +99,3 @@ fn trace(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let elements = diagonal(b, op)?;
     b.reduce(Reduction::Sum, elements, &[b.rank(elements) - 1], false)
 }
-

@@ -67,7 +67,8 @@ fn embedding(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 
 /// A copy of a table that is small enough to copy, with one row cleared.
 fn with_zero_row(table: &Tensor, row: usize) -> Option<Tensor> {
-    let &rows = table.shape().first().filter(|&&rows| row < rows && table.bytes().len() <= COPIED_TABLE_BYTES)?;
+    let &rows =
+        table.shape().first().filter(|&&rows| row < rows && table.bytes().len() <= COPIED_TABLE_BYTES)?;
     let (mut bytes, width) = (table.bytes().to_vec(), table.bytes().len() / rows);
     bytes[row * width..][..width].fill(0);
     Tensor::from_bytes(table.dtype(), table.shape(), bytes).ok()

@@ -126,9 +126,11 @@ fn fold(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let positions = b.add(row_starts, columns)?;
 
     let (batch, depth, area) = (b.extent(x, 0)?, b.extent(x, 1)?, b.mul(height, width)?);
-    let (channels, count) = (b.floor_div(depth, window.kernel[0] * window.kernel[1])?, extent_product(b, positions, 0..4)?);
+    let (channels, count) =
+        (b.floor_div(depth, window.kernel[0] * window.kernel[1])?, extent_product(b, positions, 0..4)?);
     let (patches, positions) = (b.reshape(x, &[batch, channels, count])?, b.flatten(positions)?);
-    let (blank, positions) = (b.full(b.dtype(x), &[batch, channels, area], 0)?, b.expand_like(positions, patches)?);
+    let (blank, positions) =
+        (b.full(b.dtype(x), &[batch, channels, area], 0)?, b.expand_like(positions, patches)?);
     let sums = b.op(Op::ScatterElements { axis: 2, combine: Combine::Add }, &[blank, positions, patches])?;
     let padded = b.reshape(sums, &[batch, channels, height, width])?;
     (0..2).try_fold(padded, |image, axis| b.slice(image, 2 + axis, pads[axis], pads[axis] + size[axis]))

@@ -19,7 +19,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("greater_equal", XY, |b, op| ordered(b, op).and_then(|(x, y)| b.greater_equal(x, y))),
     Operator::new("equal_all", XY, equal_all),
     Operator::new("isclose", TOLERANCES, is_close),
-    Operator::new("allclose", TOLERANCES, |b, op| is_close(b, op).and_then(|x| b.reduce_all(Reduction::Min, x))),
+    Operator::new("allclose", TOLERANCES, |b, op| {
+        is_close(b, op).and_then(|x| b.reduce_all(Reduction::Min, x))
+    }),
     Operator::new("logical_and", XY, |b, op| logical(b, op, Binary::And)),
     Operator::new("logical_or", XY, |b, op| logical(b, op, Binary::Or)),
     Operator::new("logical_xor", XY, |b, op| logical(b, op, Binary::Xor)),
@@ -84,7 +86,9 @@ fn equal_all(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let all_equal = |b: &mut Builder, x, y| b.equal(x, y).and_then(|same| b.reduce_all(Reduction::Min, same));
     let (x_shape, y_shape) = (b.shape_of(x)?, b.shape_of(y)?);
     let shapes_agree = all_equal(b, x_shape, y_shape)?;
-    let results = b.branch(shapes_agree, |b, agree| Ok(vec![if agree { all_equal(b, x, y)? } else { b.scalar(DType::Bool, 0) }]))?;
+    let results = b.branch(shapes_agree, |b, agree| {
+        Ok(vec![if agree { all_equal(b, x, y)? } else { b.scalar(DType::Bool, 0) }])
+    })?;
     Ok(results[0])
 }
 

@@ -170,7 +170,11 @@ fn attention(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 fn cross(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x, y) = (op.input("x")?, op.input("y")?);
     let axis = match op.attr_or("axis", 9)? {
-        9 => b.shape(x).iter().position(|dim| dim.is(3)).ok_or_else(|| error!(Model, "no axis has extent 3"))?,
+        9 => b
+            .shape(x)
+            .iter()
+            .position(|dim| dim.is(3))
+            .ok_or_else(|| error!(Model, "no axis has extent 3"))?,
         axis => resolve_axis(axis, b.rank(x))?,
     };
     let (next, previous) = (b.ints(&[1, 2, 0]), b.ints(&[2, 0, 1]));

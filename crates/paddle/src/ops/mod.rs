@@ -9,7 +9,9 @@ mod convolution;
 mod create;
 mod decoding;
 mod detection;
+mod diagonal;
 mod gather;
+mod image;
 mod join;
 mod linalg;
 mod logic;
@@ -25,6 +27,7 @@ mod reduce;
 mod resample;
 mod rounding;
 mod rows;
+mod scan;
 mod scatter;
 mod sequence;
 mod shape;
@@ -51,10 +54,13 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Arithmetic", arithmetic::OPERATORS),
     ("Comparison and logic", logic::OPERATORS),
     ("Reductions", reduce::OPERATORS),
+    ("Scans", scan::OPERATORS),
     ("Ordering", order::OPERATORS),
     ("Creation", create::OPERATORS),
     ("Shapes", shape::OPERATORS),
     ("Rearranging and padding", rearrange::OPERATORS),
+    ("Image rearrangement", image::OPERATORS),
+    ("Diagonals and triangles", diagonal::OPERATORS),
     ("Joining and splitting", join::OPERATORS),
     ("Slicing", slice::OPERATORS),
     ("Gathering", gather::OPERATORS),

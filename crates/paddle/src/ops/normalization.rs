@@ -14,7 +14,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     )
     .ignoring("momentum MomentumTensor"),
     Operator::multi("layer_norm", "x scale bias -> out|Y mean variance", layer_norm),
-    Operator::new("rms_norm", "x scale -> y", rms_norm).restricted("The fused form with a residual is refused."),
+    Operator::new("rms_norm", "x scale -> y", rms_norm)
+        .restricted("The fused form with a residual is refused."),
     Operator::new("group_norm", "x scale bias -> y ; data_format|data_layout", group_norm),
     Operator::new("instance_norm", "x scale bias -> y", instance_norm),
     Operator::new("data_norm", "x batch_size batch_sum batch_square_sum scale_w bias -> y", data_norm)

@@ -19,7 +19,11 @@ struct Scan {
     reverse: bool,
 }
 
-fn scan(b: &mut Builder, op: &PaddleOp, run: fn(&mut Builder, Value, Scan) -> Result<Value>) -> Result<Value> {
+fn scan(
+    b: &mut Builder,
+    op: &PaddleOp,
+    run: fn(&mut Builder, Value, Scan) -> Result<Value>,
+) -> Result<Value> {
     let (x, flattens) = (op.input("x")?, op.attr_or("flatten", false)?);
     let rows = if flattens || b.rank(x) == 0 { b.flatten(x)? } else { x };
     let axis = resolve_axis(op.attr_or("axis", -1)?, b.rank(rows))?;
@@ -47,7 +51,13 @@ fn log_sums(b: &mut Builder, x: Value, scan: Scan) -> Result<Value> {
     })
 }
 
-fn fold(b: &mut Builder, x: Value, scan: Scan, start: f64, step: fn(&mut Builder, Value, Value) -> Result<Value>) -> Result<Value> {
+fn fold(
+    b: &mut Builder,
+    x: Value,
+    scan: Scan,
+    start: f64,
+    step: fn(&mut Builder, Value, Value) -> Result<Value>,
+) -> Result<Value> {
     let Scan { axis, exclusive, reverse } = scan;
     let reversed_axes = Vec::from_iter(reverse.then_some(axis));
     let rows = b.reverse(x, &reversed_axes)?;

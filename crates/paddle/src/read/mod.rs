@@ -38,7 +38,8 @@ pub(crate) fn from_bytes(graph: Bytes, weights: Option<Bytes>) -> Result<Program
 }
 
 fn from_store(store: &Store, graph: &Path, weights: Option<&Path>) -> Result<Program> {
-    let mut program = without_weights(store.read(graph).context(|| graph.display())?, graph.display().to_string())?;
+    let mut program =
+        without_weights(store.read(graph).context(|| graph.display())?, graph.display().to_string())?;
     program.files.push(graph.to_owned());
     if let Some(path) = weights.map(Path::to_owned).or_else(|| store.weights_beside(graph)) {
         store.read(&path).and_then(|file| attach_combined(&mut program, file)).context(|| path.display())?;
@@ -48,7 +49,8 @@ fn from_store(store: &Store, graph: &Path, weights: Option<&Path>) -> Result<Pro
             program.files.push(path);
             program.contents.1.push(tensor);
         }
-        program.weights_hint = Some("its folder has neither __params__ nor a file of the parameter's name".into());
+        program.weights_hint =
+            Some("its folder has neither __params__ nor a file of the parameter's name".into());
     } else {
         let mut hint = format!("{} does not exist", locate::usual_weights(graph).display());
         if store.has(&graph.with_extension("pdparams")) {

@@ -7,7 +7,11 @@ use crate::models::legacy::{attribute, main_block, op, sub_block, variable};
 use crate::models::{field, load, run};
 
 fn number(name: &str, value: i32) -> Vec<u8> {
-    op("fill_constant", &format!("-> Out={name}"), &[attribute("value", 0, 3, value), attribute("shape", 3, 6, 1)])
+    op(
+        "fill_constant",
+        &format!("-> Out={name}"),
+        &[attribute("value", 0, 3, value), attribute("shape", 3, 6, 1)],
+    )
 }
 
 fn import(main: &[Vec<u8>], blocks: &[&[Vec<u8>]]) -> Graph {
@@ -18,7 +22,8 @@ fn import(main: &[Vec<u8>], blocks: &[&[Vec<u8>]]) -> Graph {
 /// Runs `before`, then `body` three times.
 fn three_trips(before: &[Vec<u8>], body: &[Vec<u8>]) -> Graph {
     let test = op("less_than", "X=i Y=n -> Out=go", &[]);
-    let start = [number("i", 0), number("n", 3), test.clone(), op("while", "Condition=go ->", &[sub_block(1)])];
+    let start =
+        [number("i", 0), number("n", 3), test.clone(), op("while", "Condition=go ->", &[sub_block(1)])];
     import(&[before, &start].concat(), &[&[body, &[op("increment", "X=i -> Out=i", &[]), test]].concat()])
 }
 

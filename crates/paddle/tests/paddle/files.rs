@@ -70,17 +70,23 @@ fn json_survives_editors() {
 
 #[test]
 fn a_protobuf_that_opens_like_json_is_still_a_protobuf() {
-    let model = |name: String| legacy::main_block(&[legacy::op("relu", "X=x -> Out=y", &[]), legacy::variable(&name, &[], false)]);
-    let graph = (0..60).map(|length| model("v".repeat(length))).find(|graph| graph.starts_with(b"\n{")).unwrap();
+    let model = |name: String| {
+        legacy::main_block(&[legacy::op("relu", "X=x -> Out=y", &[]), legacy::variable(&name, &[], false)])
+    };
+    let graph =
+        (0..60).map(|length| model("v".repeat(length))).find(|graph| graph.starts_with(b"\n{")).unwrap();
     assert_eq!(run(&load(graph, &ImportOptions::default()).unwrap(), [1.0, -1.0]), [1.0, 0.0]);
 }
 
 #[test]
 fn weights_are_shared_not_copied() {
     let weights = umiak_ir::Bytes::from(stored(&[100, 2], &[0.5; 200]));
-    let ops = [pir::parameter(1, "w", &[100, 2]), pir::input(2, "x", &[1, 2]), pir::op("1.add", &[2, 1], 3, &[])];
+    let ops =
+        [pir::parameter(1, "w", &[100, 2]), pir::input(2, "x", &[1, 2]), pir::op("1.add", &[2, 1], 3, &[])];
     let graph = pir::file(&[&ops[..], &[pir::fetch(3)]].concat());
-    let graph = import(&Program::from_bytes(graph.into(), Some(weights.clone())).unwrap(), &Default::default()).unwrap();
+    let graph =
+        import(&Program::from_bytes(graph.into(), Some(weights.clone())).unwrap(), &Default::default())
+            .unwrap();
     let constant = graph.constant(graph.all_nodes()[0].inputs[1]).unwrap();
     assert!(weights.as_ptr_range().contains(&constant.bytes().as_ptr()));
 }
@@ -89,7 +95,10 @@ fn weights_are_shared_not_copied() {
 fn a_program_describes_itself() {
     let program = Program::from_bytes(pir::affine().into(), None).unwrap();
     let input = &program.inputs()[0];
-    assert_eq!((input.name.as_str(), input.dtype.as_str(), &input.shape[..]), ("x", "float32", &[None, Some(2)][..]));
+    assert_eq!(
+        (input.name.as_str(), input.dtype.as_str(), &input.shape[..]),
+        ("x", "float32", &[None, Some(2)][..])
+    );
     assert_eq!(program.output_names(), ["y"]);
     assert_eq!(Vec::from_iter(program.operator_counts()), [("add".into(), 1), ("multiply".into(), 1)]);
     assert!(!program.has_weights());

@@ -20,7 +20,10 @@ fn undefined_and_cyclic_values_are_refused() {
     assert_refused(read(pir::file(&cycle)), &["value 2", "nothing before it defines"]);
     let twice = [pir::input(1, "x", &[2]), pir::op("1.relu", &[1], 1, &[]), pir::fetch(1)];
     assert_refused(read(pir::file(&twice)), &["defined twice"]);
-    assert_refused(read(legacy::main_block(&[legacy::op("relu", "X=y -> Out=y", &[])])), &["`y`", "no value"]);
+    assert_refused(
+        read(legacy::main_block(&[legacy::op("relu", "X=y -> Out=y", &[])])),
+        &["`y`", "no value"],
+    );
 }
 
 #[test]
@@ -35,7 +38,10 @@ fn a_block_cannot_contain_itself() {
 fn deep_nesting_is_refused() {
     let branch = |inner| legacy::op("conditional_block", "Cond=x ->", &[legacy::sub_block(inner)]);
     let blocks = (2..10_000).flat_map(|inner| field(1, &branch(inner)));
-    assert_refused(read(legacy::main_block(&[branch(1)]).into_iter().chain(blocks).collect()), &["64 levels"]);
+    assert_refused(
+        read(legacy::main_block(&[branch(1)]).into_iter().chain(blocks).collect()),
+        &["64 levels"],
+    );
 
     let open = r##"{"#":"1.if","A":[],"I":[{"%":1}],"O":[],"regions":[{"blocks":[]},{"blocks":[{"ops":["##;
     let nested = open.repeat(1000) + &"]}]}]}".repeat(1000);
@@ -64,8 +70,14 @@ fn a_tiny_file_cannot_claim_a_huge_tensor() {
     let graph = pir::file(&[pir::parameter(1, "w", &[1 << 20, 1 << 19]), pir::fetch(1)]);
     let weights = stored(&[1 << 20, 1 << 19], &[0.0]);
     assert_refused(Program::from_bytes(graph.clone().into(), Some(weights.into())), &["`w`", "truncated"]);
-    assert_refused(load(graph.clone(), &ImportOptions { seeded_weights: true, ..Default::default() }), &["limit"]);
-    assert_eq!(unsupported(&Program::from_bytes(graph.into(), None).unwrap(), &Default::default()).unwrap(), []);
+    assert_refused(
+        load(graph.clone(), &ImportOptions { seeded_weights: true, ..Default::default() }),
+        &["limit"],
+    );
+    assert_eq!(
+        unsupported(&Program::from_bytes(graph.into(), None).unwrap(), &Default::default()).unwrap(),
+        []
+    );
 
     let filled = read(pir::file(&[pir::full(1, &[1 << 18, 1 << 18], 1.0), pir::fetch(1)])).unwrap();
     assert!(filled.constant(filled.outputs()[0].value).is_none(), "the huge constant was made");
@@ -74,7 +86,8 @@ fn a_tiny_file_cannot_claim_a_huge_tensor() {
 #[test]
 fn names_cannot_leave_the_models_folder() {
     let tensor = stored(&[2], &[1.0; 2]);
-    let root = folder(&[("m/__model__", &legacy::affine("../secret")), ("m/a", &tensor), ("secret", &tensor)]);
+    let root =
+        folder(&[("m/__model__", &legacy::affine("../secret")), ("m/a", &tensor), ("secret", &tensor)]);
     assert_refused(open(&root.path().join("m")), &["../secret", "outside the model's folder"]);
 
     for name in ["../m.json", "/m.json"] {

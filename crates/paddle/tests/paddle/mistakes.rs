@@ -54,7 +54,10 @@ fn another_models_weights_are_refused() {
 
 #[test]
 fn missing_weights_are_named() {
-    assert_refused(open(folder(&[("m.json", &pir::affine())]).path()), &["`w`", "m.pdiparams does not exist"]);
+    assert_refused(
+        open(folder(&[("m.json", &pir::affine())]).path()),
+        &["`w`", "m.pdiparams does not exist"],
+    );
     let with_checkpoint = folder(&[("m.json", &pir::affine()), ("m.pdparams", PICKLE)]);
     assert_refused(open(with_checkpoint.path()), &["training checkpoint"]);
     let partial = folder(&[("__model__", &legacy::affine("w")), ("w", &stored(&[2], &[1.0; 2]))]);
@@ -66,7 +69,10 @@ fn a_path_without_exactly_one_model_is_refused() {
     let root = folder(&[("det.json", &pir::affine()), ("rec.pdmodel", &legacy::affine("w"))]);
     assert_refused(open(root.path()), &["several models", "det.json", "rec.pdmodel"]);
     assert_refused(open(&root.path().join("cls")), &["no such file"]);
-    assert_refused(open(folder(&[("best.pdparams", PICKLE)]).path()), &["training checkpoint", "paddle.jit.save"]);
+    assert_refused(
+        open(folder(&[("best.pdparams", PICKLE)]).path()),
+        &["training checkpoint", "paddle.jit.save"],
+    );
     assert_refused(open(folder(&[("notes.txt", b"hello")]).path()), &["no Paddle model"]);
     assert_refused(load(b"{\"labels\": []}".to_vec(), &ImportOptions::default()), &["not a Paddle program"]);
 }
@@ -81,7 +87,8 @@ fn all_unsupported_operators_are_reported_together() {
         pir::op("3.my_kernel", &[3], 5, &[]),
         pir::fetch(5),
     ]);
-    let phrases = ["these 3 operators", "novelty (output novelty.2, block 0, operator 1)", "`leak`", "my_kernel"];
+    let phrases =
+        ["these 3 operators", "novelty (output novelty.2, block 0, operator 1)", "`leak`", "my_kernel"];
     assert_refused(load(graph, &ImportOptions::default()), &phrases);
 }
 

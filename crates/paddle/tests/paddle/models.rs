@@ -123,14 +123,20 @@ pub mod pir {
     }
 
     pub fn file(ops: &[Value]) -> Vec<u8> {
-        let file = json!({"base_code": {"magic": "pir", "version": 4}, "program": {"regions": [region(ops)]}});
+        let file =
+            json!({"base_code": {"magic": "pir", "version": 4}, "program": {"regions": [region(ops)]}});
         file.to_string().into_bytes()
     }
 
     /// `y = x * w + a`, with the parameters declared out of order.
     pub fn affine() -> Vec<u8> {
         let parameters = [parameter(1, "w", &[2]), parameter(2, "a", &[2])];
-        let rest = [input(3, "x", &[-1, 2]), op("1.multiply", &[3, 1], 4, &[]), op("1.add", &[4, 2], 5, &[]), fetch(5)];
+        let rest = [
+            input(3, "x", &[-1, 2]),
+            op("1.multiply", &[3, 1], 4, &[]),
+            op("1.add", &[4, 2], 5, &[]),
+            fetch(5),
+        ];
         file(&[&parameters[..], &rest].concat())
     }
 }
@@ -141,7 +147,7 @@ pub fn affine_weights() -> Vec<u8> {
 }
 
 pub fn run(graph: &Graph, x: [f32; 2]) -> Vec<f32> {
-    Evaluator::new(graph.clone()).unwrap().run(&[Tensor::new(&[1, 2], x.to_vec())]).unwrap()[0].to_f32s()
+    Evaluator::new(graph.clone()).run(&[Tensor::new(&[1, 2], x.to_vec())]).unwrap()[0].to_f32s()
 }
 
 pub fn open(path: &Path) -> Result<Graph> {

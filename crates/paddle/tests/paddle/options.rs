@@ -18,7 +18,11 @@ fn with_unknown_end() -> Vec<u8> {
 }
 
 fn reshaped(name: &str, shape: &[Option<usize>]) -> ImportOptions {
-    ImportOptions { input_shapes: vec![(name.into(), shape.to_vec())], seeded_weights: true, ..Default::default() }
+    ImportOptions {
+        input_shapes: vec![(name.into(), shape.to_vec())],
+        seeded_weights: true,
+        ..Default::default()
+    }
 }
 
 #[test]
@@ -33,7 +37,9 @@ fn input_shapes_fix_and_free_axes() {
 
 #[test]
 fn outputs_cut_the_graph_before_an_unknown_operator() {
-    let cut = |name: &str| load(with_unknown_end(), &ImportOptions { outputs: vec![name.into()], ..Default::default() });
+    let cut = |name: &str| {
+        load(with_unknown_end(), &ImportOptions { outputs: vec![name.into()], ..Default::default() })
+    };
     let graph = cut("relu.3").unwrap();
     assert_eq!((graph.inputs().len(), graph.outputs()[0].name.as_str()), (1, "relu.3"));
     assert_eq!(run(&graph, [1.0, -1.0]), [1.0, 0.0]);
@@ -42,11 +48,16 @@ fn outputs_cut_the_graph_before_an_unknown_operator() {
 
 #[test]
 fn a_custom_operator_is_passed_through() {
-    let custom = CustomOp { paddle: "pd_op.novelty".into(), domain: "org.example".into(), name: "Novelty".into() };
-    let graph = load(with_unknown_end(), &ImportOptions { custom_ops: vec![custom], ..Default::default() }).unwrap();
+    let custom =
+        CustomOp { paddle: "pd_op.novelty".into(), domain: "org.example".into(), name: "Novelty".into() };
+    let graph =
+        load(with_unknown_end(), &ImportOptions { custom_ops: vec![custom], ..Default::default() }).unwrap();
     let node = graph.producer(graph.outputs()[0].value).unwrap();
     let Op::Custom(custom) = &node.op else { panic!("{:?}", node.op) };
-    assert_eq!((custom.domain.as_str(), custom.name.as_str(), node.inputs.len()), ("org.example", "Novelty", 2));
+    assert_eq!(
+        (custom.domain.as_str(), custom.name.as_str(), node.inputs.len()),
+        ("org.example", "Novelty", 2)
+    );
     assert_eq!(custom.attributes, [("mode".into(), CustomAttribute::Int(7))]);
     assert_eq!(graph.ty(node.output()).to_string(), "float32[?, 2]");
 }
@@ -58,7 +69,10 @@ fn seeded_weights_repeat_and_keep_a_deep_network_in_range() {
         let (x, rows) = (1 + 5 * layer, if layer == 0 { 2 } else { 64 });
         ops.push(pir::parameter(x + 1, &format!("w{layer}"), &[rows, 64]));
         ops.push(pir::parameter(x + 2, &format!("b{layer}"), &[64]));
-        ops.extend([pir::op("1.matmul", &[x, x + 1], x + 3, &[]), pir::op("1.add", &[x + 3, x + 2], x + 4, &[])]);
+        ops.extend([
+            pir::op("1.matmul", &[x, x + 1], x + 3, &[]),
+            pir::op("1.add", &[x + 3, x + 2], x + 4, &[]),
+        ]);
         ops.push(pir::op("1.relu", &[x + 4], x + 5, &[]));
     }
     ops.push(pir::fetch(301));
