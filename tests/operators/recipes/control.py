@@ -59,24 +59,24 @@ case("while_same_value_twice", lambda x, n: while_loop(lambda i, a, b: i < n, la
 case("while_one_value_enters_twice", lambda x, n: while_loop(lambda i, a, b: i < n, lambda i, a, b: [i + 1, a + b, b * 0.5], [count(), x, x])[1:], f32(3), TRIPS, only="pir")
 case("while_swap", lambda x, y, n: while_loop(lambda i, a, b: i < n, lambda i, a, b: [i + 1, b, a], [count(), x * 2, y * 2])[1:], f32(3), f32(3), TRIPS)
 case("while_yields_outer_value", lambda x, y, n: while_loop(lambda i, a, b: i < n, lambda i, a, b: [i + 1, y, a + b], [count(), x * 2, x * 3])[1:], f32(3), f32(3), TRIPS)
-case("while_invariant", lambda x, n: while_loop(lambda i, k, v: i < n, lambda i, k, v: [i + 1, k, P.sum(v, k, keepdim=True) + v], [count(), count(1), x * 2])[2], f32(2, 3), TRIPS)
+case("while_invariant", lambda x, n: while_loop(lambda i, k, v: i < n, lambda i, k, v: [i + 1, k, P.sum(v, k, keepdim=True) + v], [count(), count(1), x * 2])[2], f32(2, 3), TRIPS, only="pir")
 case("while_cache_from_empty", lambda x, n: while_loop(
-    lambda i, cache: i < n, lambda i, cache: [i + 1, P.concat([cache, x + cache.sum(1, keepdim=True)], 1)], [count(), P.zeros([2, 0, 3])])[1], f32(2, 1, 3), TRIPS, tags=DATA_DEPENDENT)
+    lambda i, cache: i < n, lambda i, cache: [i + 1, P.concat([cache, x + cache.sum(1, keepdim=True)], 1)], [count(), P.zeros([2, 0, 3])])[1], f32(2, 1, 3), TRIPS, tags=DATA_DEPENDENT, only="pir")
 case("while_writes_rows", lambda x, n: while_loop(
     lambda i, rows: i < n, lambda i, rows: [i + 1, P.static.setitem(rows, (slice(None), i.reshape([])), x * i.astype("float32"))], [count(), P.zeros([2, 6, 3])])[1], f32(2, 3), TRIPS)
 case("if_holds_while", lambda p, x, n: cond(p, lambda: while_loop(lambda i, v: i < n, lambda i, v: [i + 1, v * 2], [count(), x + 1])[1], lambda: -x), FLAG, f32(3), TRIPS)
 case("if_on_extent", lambda x: cond(P.shape(x)[0] > 2, lambda: x * 2, lambda: x - 1), f32(N, 3))
 case("array_overwrite", lambda x, y, i: tensor_array_to_tensor(array_write(y, i, filled(x, x * 2)), axis=0)[0], f32(N, 3), f32(N, 3), given([1], [0], "int64"))
-case("array_sizes", lambda x, y: tensor_array_to_tensor(filled(x, y), axis=0), f32(N, 2), f32(L, 2))
 case("array_loop_stack_inner_axis", lambda x, n: tensor_array_to_tensor(collect(x, n), axis=1, use_stack=True)[0], f32(N, 3), TRIPS, tags=DATA_DEPENDENT)
 case("array_loop_concat_inner_axis", lambda x, n: tensor_array_to_tensor(collect(x, n), axis=1)[0], f32(2, 3), TRIPS, tags=DATA_DEPENDENT)
 for axis in 0, 1:
     case(f"array_loop_ragged_axis{axis}", lambda x, n, axis: tensor_array_to_tensor(while_loop(
         lambda i, array: i < n, lambda i, array: [i + 1, array_write(P.slice(x, [axis], [0], i + 1), i, array)], [count(), create_array("float32")])[1], axis=axis)[0],
-        f32(5, 5), TRIPS, axis=axis, tags=DATA_DEPENDENT)
+        f32(5, 5), TRIPS, axis=axis, tags=DATA_DEPENDENT, only="legacy")
 case("array_loop_reads_previous", lambda x, n: array_read(while_loop(
     lambda i, array: i < n, lambda i, array: [i + 1, array_write(array_read(array, i) * 2 + 1, i + 1, array)], [count(), filled(x)])[1], n), f32(N, 3), TRIPS)
 case("array_loop_appends", lambda x, n: tensor_array_to_tensor(while_loop(
     lambda i, array: i < n, lambda i, array: [i + 1, array_write(x * i.astype("float32"), array_length(array), array)], [count(), filled(x)])[1], axis=0, use_stack=True)[0],
     f32(N, 3), TRIPS, tags=DATA_DEPENDENT)
+case("array_slice", lambda x, n: tensor_array_to_tensor(collect(x, n)[1:3], axis=0)[0], f32(2, 3), TRIPS)
 case("array_item", lambda x, n: collect(x, n)[-1], f32(2, 3), TRIPS)

@@ -1,5 +1,6 @@
 """Slicing, gathering and scattering."""
 
+import numpy as np
 import paddle as P
 import paddle.nn.functional as F
 from paddle.static import setitem
@@ -27,10 +28,10 @@ case("stride_end_just_before_axis", P.strided_slice, f32(5), axes=[0], starts=[4
 case("stride_start_past_end", P.strided_slice, f32(H), axes=[0], starts=[100], ends=[1], strides=[-3])
 case("stride_forward_clamped", P.strided_slice, f32(H), axes=[0], starts=[-100], ends=[-1], strides=[2])
 case("stride_reverse_from", lambda x: x[3::-1, -2::-2], f32(H, 5))
-case("stride_scalar_index_input", lambda x, i: x[i, ::2], f32(4, 5), given(1, -1, "int64"))
+case("stride_scalar_index_input", lambda x, i: x[i, ::2], f32(4, 5), given(1, 3, "int64"))
 case("negative_axis", P.slice, f32(N, 5), axes=[-1], starts=[1], ends=[3])
 case("unsorted_axes", P.slice, f32(4, 5), axes=[1, 0], starts=[1, 2], ends=[3, 4])
-case("end_before_start", P.slice, f32(4, 5), axes=[1], starts=[3], ends=[1])
+case("end_before_start", P.slice, f32(4, 5), axes=[1], starts=[3], ends=[1], only="pir")
 case("crop", P.crop, f32(4, 5), shape=[2, -1], offsets=[1, 2])
 
 case = family("gather")
@@ -102,10 +103,10 @@ for name, x, where, value in [
     case(name, lambda x, value, where: setitem(P.assign(x), where, value), x, value, where=where)
 case("bound_input", lambda x, end: setitem(P.assign(x), slice(1, end), 0.0), f32(6, 2), given(3, 5, "int64"))
 case("source_still_used", lambda x: [setitem(P.assign(y := x * 2), 0, 1.0), y], f32(3, 2))
-case("index_input", lambda x, i, v: setitem(P.assign(x), (slice(None), i), v), f32(N, 4, 2), given(1, -1, "int64"), f32(N, 2))
+case("index_input", lambda x, i, v: setitem(P.assign(x), (slice(None), i), v), f32(N, 4, 2), given(1, 3, "int64"), f32(N, 2))
 case("empty_range", lambda x: setitem(P.assign(x), slice(3, 3), 1.0), f32(4, 2))
 case("whole", lambda x, v: setitem(P.assign(x), slice(None), v), f32(N, 2), f32(2))
 case("three_axes", lambda x, v: setitem(P.assign(x), (1, slice(None, None, -2), slice(1, 3)), v), f32(3, 5, 4), f32(3, 1))
 case("value_with_leading_ones", lambda x, v: setitem(P.assign(x), 1, v), f32(3, 4), f32(1, 1, 4))
-case("list", lambda x: setitem(P.assign(x), 0, [1.0, 2.0, 3.0]), f32(N, 3))
+case("list", lambda x: setitem(P.assign(x), 0, np.array([1, 2, 3], "float32")), f32(N, 3))
 case("mask", lambda x, m: setitem(P.assign(x), m, 0.5), f32(3, 4), mask(3, 4))

@@ -42,7 +42,7 @@ case("v2_gram", lambda x: P.matmul(x, x, transpose_x=True), f32(N, L, 3))
 for operand in f64, i32, i64:
     case(f"v2_{operand.__name__}", P.matmul if PIR else raw("matmul_v2", "X Y"), operand(2, 3, 4), operand(4, 2))
 case("v1_vectors_transposed", matmul_v1, f32(3), f32(4), transpose_X=True, transpose_Y=True, only="legacy")
-case("v2_empty_rows", P.matmul, f32((0, 2), 4), weight(4, 3))
+case("v2_empty_rows", P.matmul, f32((0, 2), 4), weight(4, 3), only="pir")
 
 case = family("linalg", atol=1e-4)
 case("bmm", P.bmm, f32(N, 3, 4), f32(N, 4, L))

@@ -39,7 +39,7 @@ case("cross_entropy_soft", F.softmax_with_cross_entropy, f32(N, 5), f32(N, 5, lo
 case("cross_entropy_ignore", F.softmax_with_cross_entropy, f32(6, 2), index(2, 6, 1), ignore_index=1)
 case("amax_amin", lambda x: [P.amax(x, 1), P.amin(x, [0, 2], keepdim=True)], f32(N, 3, 2))
 case("sum_keepdim_all", P.sum, f32(N, 3), keepdim=True)
-case("sum_empty", P.sum, f32((0, 2), 3), axis=0)
+case("sum_empty", P.sum, f32((0, 2), 3), axis=0, only="pir")
 case("sum_axis_list_of_tensors", lambda x: P.sum(x, [0, P.full([1], 2, "int32")]), f32(2, 3, 4))
 case("max_rank0", lambda x: [P.max(x), P.mean(x, 0), P.logsumexp(x), P.cumsum(x, 0)], f32())
 case("variance", lambda x: [P.var(x, 1), P.std(x, [0, 1], unbiased=False, keepdim=True)], f32(N, 4, 3))

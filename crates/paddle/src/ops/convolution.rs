@@ -3,7 +3,7 @@
 use umiak_ir::{Builder, Op, PadMode, Padding, Result, Value, Window, bail, ensure};
 
 use super::axes::channels_first;
-use super::window::{per_axis, window};
+use super::window::{pads, per_axis, window};
 use crate::convert::{Layout, Operator, PaddleOp};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -85,10 +85,8 @@ fn margins(b: &mut Builder, op: &PaddleOp, x: Value, window: &Window) -> Result<
     let mut margins = Vec::new();
     for (axis, extra) in extra.into_iter().enumerate() {
         let (extent, stride) = (b.extent(x, 2 + axis)?, window.strides[axis]);
-        let (before, after) = match &window.padding {
-            Padding::Explicit(pads) => (b.index_scalar(pads[axis].0)?, b.index_scalar(pads[axis].1)?),
-            Padding::Same => same_pads(b, extent, window.kernel[axis], stride)?,
-        };
+        // For `SAME`, Paddle uses the pads that a forward convolution would have on this input.
+        let (before, after) = pads(b, window, axis, extent)?;
         let after = match sizes.get(axis).or(sizes.first()) {
             None => b.sub(after, extra)?,
             Some(&size) => {
@@ -101,16 +99,6 @@ fn margins(b: &mut Builder, op: &PaddleOp, x: Value, window: &Window) -> Result<
         margins.push((before, after));
     }
     Ok(margins)
-}
-
-/// Paddle uses the pads that a forward convolution would have on the *input* of a transposed one.
-fn same_pads(b: &mut Builder, extent: Value, kernel: usize, stride: usize) -> Result<(Value, Value)> {
-    let last = b.sub(extent, 1)?;
-    let covered = b.modulo(last, stride)?;
-    let missing = b.sub(kernel - 1, covered)?;
-    let total = b.max(missing, 0)?;
-    let before = b.floor_div(total, 2)?;
-    Ok((before, b.sub(total, before)?))
 }
 
 fn deformable(b: &mut Builder, op: &PaddleOp) -> Result<Value> {

@@ -5,7 +5,7 @@ use umiak_ir::{
 };
 
 use super::axes::{channels_first, extent_product};
-use super::window::{per_axis, window};
+use super::window::{pads, per_axis, window};
 use crate::convert::{Layout, Operator, Outputs, PaddleOp};
 
 /// What a global or adaptive pool saves without using it.
@@ -65,10 +65,13 @@ fn apply(b: &mut Builder, op: &PaddleOp, x: Value, kind: PoolKind) -> Result<Val
         }
         _ => {
             let mut window = window(op, per_axis(op, "kernel_size", rank, 0)?)?;
-            if kind != (PoolKind::Average { count_padding: true }) || window.is_unpadded() {
+            let counts_padding = kind == PoolKind::Average { count_padding: true } && !window.is_unpadded();
+            if !counts_padding {
                 fit_kernel(b, x, &mut window);
             }
-            b.op(Op::Pool { kind, window, ceil: op.attr_or("ceil_mode", false)? }, &[x])
+            let pooled =
+                b.op(Op::Pool { kind, window: window.clone(), ceil: op.attr_or("ceil_mode", false)? }, &[x])?;
+            if counts_padding { recount_padding(b, x, pooled, &window) } else { Ok(pooled) }
         }
     }
 }
@@ -82,6 +85,30 @@ fn fit_kernel(b: &Builder, x: Value, window: &mut Window) {
             *kernel = padded.min(*kernel);
         }
     }
+}
+
+/// An inclusive average in Paddle counts padding as if the trailing pad were as long as the leading one.
+fn recount_padding(b: &mut Builder, x: Value, mut averages: Value, window: &Window) -> Result<Value> {
+    for axis in 0..window.rank() {
+        let (extent, count) = (b.extent(x, 2 + axis)?, b.extent(averages, 2 + axis)?);
+        let (before, after) = pads(b, window, axis, extent)?;
+        if before == after {
+            continue;
+        }
+        let (positions, end) = (b.iota(count)?, b.add(before, extent)?);
+        let starts = b.mul(positions, window.strides[axis])?;
+        let mut divisors = |trailing_pad| {
+            let padded_end = b.add(end, trailing_pad)?;
+            let room = b.sub(padded_end, starts)?;
+            let taps = b.clamp(room, 1, window.kernel[axis])?;
+            b.cast(taps, b.dtype(x))
+        };
+        let (ours, paddles) = (divisors(after)?, divisors(before)?);
+        let corrections = b.div(ours, paddles)?;
+        let corrections = b.align_to_axis(corrections, x, 2 + axis)?;
+        averages = b.mul(averages, corrections)?;
+    }
+    Ok(averages)
 }
 
 /// Pools one axis to a size that is known only at run time, through a mask of each bin's elements.

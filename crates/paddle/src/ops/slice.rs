@@ -61,15 +61,30 @@ fn ranges(b: &mut Builder, op: &PaddleOp, x: Value) -> Result<Vec<Range>> {
         ensure!(!axes[..position].contains(&axis), Model, "axis {axis} is sliced twice");
         let (start, mut end, step) = (starts[position], ends[position], steps[position]);
         if op.is_legacy() && b.uniform_value(step).is_none_or(|step| step < 0.0) {
-            // Going backwards, Paddle 2 reads an end of -1 as "through index 0".
-            let (is_backward, is_minus_one) = (b.less(step, 0)?, b.equal(end, -1)?);
-            let is_endless = b.and(is_backward, is_minus_one)?;
-            end = b.select(is_endless, i64::MIN, end)?;
+            end = legacy_end(b, op, x, axis, end, step)?;
         }
         ranges.push(Range { axis, start, end, step, is_index: dropped.contains(&axis) });
     }
     ranges.sort_by_key(|range| range.axis);
     Ok(ranges)
+}
+
+/// Going backwards, Paddle 2 reads an end of -1 as "through index 0", and when it reads a slice, it
+/// stops before index 0 for any lower end.
+fn legacy_end(
+    b: &mut Builder,
+    op: &PaddleOp,
+    x: Value,
+    axis: usize,
+    end: Value,
+    step: Value,
+) -> Result<Value> {
+    let (extent, is_backward, is_minus_one) = (b.extent(x, axis)?, b.less(step, 0)?, b.equal(end, -1)?);
+    let lowest = b.neg(extent)?;
+    let is_bounded = op.kind() == "strided_slice" && b.uniform_value(end).is_none_or(|end| end < -1.0);
+    let bounded = if is_bounded { b.max(end, lowest)? } else { end };
+    let backward_end = b.select(is_minus_one, i64::MIN, bounded)?;
+    b.select(is_backward, backward_end, end)
 }
 
 fn slice(b: &mut Builder, op: &PaddleOp) -> Result<Value> {

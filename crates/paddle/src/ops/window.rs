@@ -1,6 +1,6 @@
 //! The strides, dilations and padding that convolution and pooling share.
 
-use umiak_ir::{Padding, Result, Window, bail, ensure};
+use umiak_ir::{Builder, Padding, Result, Value, Window, bail, ensure};
 
 use crate::convert::PaddleOp;
 
@@ -34,4 +34,17 @@ pub(super) fn window(op: &PaddleOp, kernel: Vec<usize>) -> Result<Window> {
         other => bail!(Unsupported, "the padding algorithm `{other}` is not supported"),
     };
     Ok(Window { kernel, strides, dilations, padding })
+}
+
+/// The pads before and after a spatial axis of this extent, as int64 scalars.
+pub(super) fn pads(b: &mut Builder, window: &Window, axis: usize, extent: Value) -> Result<(Value, Value)> {
+    if let Padding::Explicit(pads) = &window.padding {
+        return Ok((b.index_scalar(pads[axis].0)?, b.index_scalar(pads[axis].1)?));
+    }
+    let last = b.sub(extent, 1)?;
+    let covered = b.modulo(last, window.strides[axis])?;
+    let missing = b.sub(window.kernel[axis] - 1, covered)?;
+    let total = b.max(missing, 0)?;
+    let before = b.floor_div(total, 2)?;
+    Ok((before, b.sub(total, before)?))
 }
