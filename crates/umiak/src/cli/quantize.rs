@@ -1,0 +1,148 @@
+//! `umiak quantize`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+use umiak_ir::{Context, Result, ensure};
+
+use super::terminal;
+use crate::model::refuse_to_overwrite;
+use crate::{
+    Calibration, Feed, LayerError, Model, Options, QuantizeOptions, Quantized, TensorInfo, npy, session,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  umiak quantize ch_PP-OCRv4_rec_infer --data lines -o rec.umiak
+  umiak quantize resnet50 --data images -o resnet50.umiak --method percentile --max-error 0.02
+  umiak convert rec.umiak -o rec.onnx";
+
+/// Quantize a float model to INT8 from sample inputs
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// A graph file, a path prefix, a folder or a .tar archive
+    #[arg(value_name = "MODEL")]
+    model: PathBuf,
+    /// A folder with a file for each sample: a .npz, or a .npy if the model has one input
+    #[arg(long, value_name = "DIR")]
+    data: PathBuf,
+    /// The file to write, which every command takes as a MODEL
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// How to choose the activations' ranges [default: mse, or percentile with --percentile]
+    #[arg(long, alias = "calibration", value_enum)]
+    method: Option<Calibration>,
+    /// The percentage of each tensor's magnitudes that its range covers [default: 99.99]
+    #[arg(long, value_name = "PERCENT")]
+    percentile: Option<f64>,
+    /// Leave the most sensitive layers in float, until the outputs' relative error is at most this
+    #[arg(long, value_name = "ERROR")]
+    max_error: Option<f64>,
+    /// The weights file, if it is not named like the graph file
+    #[arg(long, value_name = "FILE")]
+    weights: Option<PathBuf>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let options = options(&arguments)?;
+    let model = match &arguments.weights {
+        Some(weights) => Model::from_files(&arguments.model, Some(weights))?,
+        None => Model::open(&arguments.model)?,
+    };
+    let files = sample_files(&arguments.data)?;
+    if !arguments.output.is_dir() {
+        refuse_to_overwrite(&arguments.output, &[&files, model.files()].concat())?;
+    }
+    let samples = read_samples(&model, &files)?;
+
+    let bar = if terminal::shows_progress() { ProgressBar::new(0) } else { ProgressBar::hidden() };
+    bar.set_style(
+        ProgressStyle::with_template("{msg:16} {wide_bar} {pos}/{len}").unwrap_or_else(|_| bar.style()),
+    );
+    let quantized = model.quantize(&samples, &options, |stage, done, all| {
+        bar.set_message(stage.to_owned());
+        bar.set_length(all as u64);
+        bar.set_position(done as u64);
+    });
+    bar.finish_and_clear();
+    let quantized = quantized?;
+    let written = quantized.save(&arguments.output)?;
+
+    if arguments.json {
+        terminal::print_json(&json!({ "error": quantized.error(), "layers": quantized.layers() }))?;
+    } else {
+        terminal::print(report(&quantized))?;
+    }
+    let (layers, error) = (quantized.layers(), percent(quantized.error()));
+    let (in_int8, all) = (layers.iter().filter(|layer| layer.quantized).count(), layers.len());
+    terminal::summary(format!(
+        "wrote {}: {in_int8} of {all} layers in INT8, {} in float; outputs are off by {error} on {} samples",
+        written.display(),
+        all - in_int8,
+        samples.len()
+    ));
+    Ok(())
+}
+
+fn options(arguments: &Arguments) -> Result<QuantizeOptions> {
+    let defaults = QuantizeOptions::default();
+    let implied = arguments.percentile.map(|_| Calibration::Percentile);
+    let calibration = arguments.method.or(implied).unwrap_or(defaults.calibration);
+    ensure!(
+        implied.is_none_or(|implied| implied == calibration),
+        Input,
+        "--percentile needs --method percentile"
+    );
+    let percentile = arguments.percentile.unwrap_or(defaults.percentile);
+    Ok(QuantizeOptions { calibration, percentile, max_error: arguments.max_error })
+}
+
+/// The NumPy files in a folder, by name, or the one file that `data` is.
+fn sample_files(data: &Path) -> Result<Vec<PathBuf>> {
+    if data.is_file() {
+        return Ok(vec![data.into()]);
+    }
+    let entries = fs::read_dir(data).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> =
+        entries.context(|| format!("cannot read the samples in {}", data.display()))?;
+    files.retain(|file| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        // macOS leaves a hidden `._` twin beside each file that it copies.
+        !name.starts_with('.') && (name.ends_with(".npy") || name.ends_with(".npz"))
+    });
+    ensure!(!files.is_empty(), Input, "there is no .npy or .npz file in {}", data.display());
+    files.sort();
+    Ok(files)
+}
+
+/// Checks each sample here, where its file can be named.
+fn read_samples(model: &Model, files: &[PathBuf]) -> Result<Vec<Feed>> {
+    let graph = model.import(&Options::default())?;
+    let (inputs, names) = (TensorInfo::list(&graph, graph.inputs()), model.input_names());
+    let read = |file: &PathBuf| {
+        let feed = npy::read_feed(file, &names)?;
+        session::arrange(&inputs, &feed).context(|| file.display())?;
+        Ok(feed)
+    };
+    files.iter().map(read).collect()
+}
+
+fn report(quantized: &Quantized) -> String {
+    let row = |layer: &LayerError| {
+        let (sensitivity, precision) =
+            (layer.sensitivity.map_or("-".into(), percent), if layer.quantized { "int8" } else { "float" });
+        [layer.name.clone(), layer.operator.clone(), percent(layer.error), sensitivity, precision.into()]
+    };
+    let heading = ["layer", "operator", "error", "sensitivity", "type"].map(String::from);
+    terminal::table("", [heading].into_iter().chain(quantized.layers().iter().map(row)))
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.2}%", 100.0 * share)
+}

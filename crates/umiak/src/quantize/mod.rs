@@ -1,0 +1,171 @@
+//! Quantizing a float model to INT8 from sample inputs.
+
+mod file;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+use umiak_ir::{Context, Graph, Result};
+use umiak_passes::OptimizeOptions;
+use umiak_quant::{CalibrateOptions, Method, Plan};
+
+pub(crate) use self::file::open;
+use crate::session::arrange;
+use crate::{Feed, Model, Options, TensorInfo};
+
+/// How a tensor's range follows from its values in the samples.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Calibration {
+    /// The largest magnitude, so that no sample is clipped
+    #[value(alias = "minmax")]
+    MinMax,
+    /// A percentile of the magnitudes
+    Percentile,
+    /// The range with the least squared error
+    #[default]
+    Mse,
+}
+
+/// How to quantize. Start from `QuantizeOptions::default()` and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct QuantizeOptions {
+    /// How to choose the activations' ranges. Weights always get their own range for each channel.
+    pub calibration: Calibration,
+    /// For [`Calibration::Percentile`]. The default is 99.99.
+    pub percentile: f64,
+    /// Leaves the most sensitive layers in float, until [`Quantized::error`] is at most this.
+    pub max_error: Option<f64>,
+}
+
+impl Default for QuantizeOptions {
+    fn default() -> Self {
+        Self { calibration: Calibration::default(), percentile: 99.99, max_error: None }
+    }
+}
+
+/// What quantization does to one convolution or matmul.
+///
+/// Errors are relative: the norm of the difference from the float result, over that result's norm.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LayerError {
+    /// The name of the Paddle operator's output.
+    pub name: String,
+    /// Such as `conv2d`.
+    pub operator: String,
+    /// The error of the layer's own result, on exact inputs.
+    pub error: f64,
+    /// The error of the model's outputs when only this layer is quantized. It is measured only if layers
+    /// have to stay in float.
+    pub sensitivity: Option<f64>,
+    /// False if the layer was left in float.
+    pub quantized: bool,
+}
+
+/// A quantized model, with a report on its accuracy.
+pub struct Quantized {
+    model: Model,
+    layers: Vec<LayerError>,
+    error: f64,
+}
+
+/// What a quantized model has besides its float program.
+#[derive(Debug)]
+pub(crate) struct Quantization {
+    plan: Plan,
+    /// The files that the model was read from.
+    pub files: Vec<PathBuf>,
+}
+
+impl Quantization {
+    /// Quantizes the float program's graph.
+    pub fn apply(&self, imported: &Graph) -> Result<Graph> {
+        self.plan.apply(&with_layers_folded(imported)?)
+    }
+}
+
+/// Weights are rounded after batch norms and parallel branches have been folded into them.
+fn with_layers_folded(imported: &Graph) -> Result<Graph> {
+    umiak_passes::optimize(imported, &OptimizeOptions::default())
+}
+
+impl Model {
+    /// Quantizes a float model to INT8. The samples should be like the inputs that it will get; a few
+    /// dozen are usually enough. `progress` is told a stage's name, its steps done, and its steps in all.
+    ///
+    /// ```no_run
+    /// # let samples: Vec<umiak::Feed> = Vec::new();
+    /// let model = umiak::Model::open("ch_PP-OCRv4_rec_infer")?;
+    /// let quantized = model.quantize(&samples, &Default::default(), |_, _, _| ())?;
+    /// println!("the outputs are off by {:.1}%", 100.0 * quantized.error());
+    /// quantized.save("rec.umiak")?;
+    /// # Ok::<(), umiak::Error>(())
+    /// ```
+    pub fn quantize(
+        &self,
+        samples: &[Feed],
+        options: &QuantizeOptions,
+        mut progress: impl FnMut(&str, usize, usize),
+    ) -> Result<Quantized> {
+        let graph = with_layers_folded(&self.import(&Options::default())?)?;
+        let inputs = TensorInfo::list(&graph, graph.inputs());
+        let arranged = |(index, feed): (usize, &Feed)| {
+            arrange(&inputs, feed).context(|| format!("sample {}", index + 1))
+        };
+        let samples: Vec<_> = samples.iter().enumerate().map(arranged).collect::<Result<_>>()?;
+        let method = match options.calibration {
+            Calibration::MinMax => Method::MinMax,
+            Calibration::Percentile => Method::Percentile(options.percentile),
+            Calibration::Mse => Method::Mse,
+        };
+        let options = CalibrateOptions { method, max_error: options.max_error };
+        let result = umiak_quant::calibrate(&graph, &samples, options, &mut |stage, done, all| {
+            progress(stage, done, all)
+        })?;
+
+        let layers = result.layers.into_iter().map(|layer| LayerError {
+            name: layer.name,
+            operator: layer.operator,
+            error: layer.error,
+            sensitivity: layer.sensitivity,
+            quantized: layer.is_quantized,
+        });
+        let quantization = Some(Arc::new(Quantization { plan: result.plan, files: self.files().to_vec() }));
+        let model = Self { program: self.program.clone(), quantization };
+        Ok(Quantized { model, layers: layers.collect(), error: result.error })
+    }
+}
+
+impl Quantized {
+    /// The model, which converts, builds and runs like any other.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// The convolutions and matmuls with constant weights, in execution order.
+    pub fn layers(&self) -> &[LayerError] {
+        &self.layers
+    }
+
+    /// The relative error of the model's worst output on the samples. Where an output is a decision, as
+    /// labels and detections are, it is that of the scores behind the decision.
+    pub fn error(&self) -> f64 {
+        self.error
+    }
+
+    /// Writes one file that [`Model::open`] reads, or leaves an older one whole. If `path` is a folder,
+    /// the file is `model.umiak` in it. Gives the file's path.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+        file::save(&self.model, path.as_ref())
+    }
+}
+
+impl fmt::Debug for Quantized {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Quantized").field("layers", &self.layers.len()).field("error", &self.error).finish()
+    }
+}
