@@ -41,7 +41,14 @@ fn snapped_to_pixels(b: &mut Builder, x: Value, grid: Value, settings: GridSampl
     let half_span = b.mul(span, 0.5)?;
     let offset = b.mul(offset, half_span)?;
     let position = b.add(offset, origin)?;
-    let pixel = round_half_away(b, position)?;
+    let mut pixel = round_half_away(b, position)?;
+    // In a volume, it tests the bounds before it rounds.
+    if b.rank(x) == 5 && settings.border == Border::Zeros {
+        let last = b.sub(extents, 1)?;
+        let nearest_inside = b.clamp(position, 0, last)?;
+        let is_inside = b.equal(position, nearest_inside)?;
+        pixel = b.select(is_inside, pixel, -1)?;
+    }
     pixel_centre(b, pixel, extents)
 }
 

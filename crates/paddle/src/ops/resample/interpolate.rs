@@ -122,7 +122,9 @@ fn resize(
     let is_expressible = match interpolation {
         Interpolation::NearestFloor => (0..b.rank(x) - 2).all(|axis| rounds_alike(b, x, to, axis)),
         Interpolation::NearestHalfUp => false,
-        Interpolation::Linear | Interpolation::Cubic => true,
+        // Paddle puts a lone output half a pixel before the input, which only a cubic can tell from 0.
+        Interpolation::Cubic => at == Coordinates::AlignCorners || has_no_lone_output(b, to),
+        Interpolation::Linear => true,
     };
     let scales = to.scales.filter(|_| at != Coordinates::AlignCorners);
     if is_expressible && (scales.is_none() || to.is_scaled) {
@@ -133,6 +135,11 @@ fn resize(
         let scale = scales.map(|scales| b.gather(scales, axis, 0)).transpose()?;
         resize_axis(b, x, 2 + axis, size, scale, (interpolation, at))
     })
+}
+
+fn has_no_lone_output(b: &Builder, to: &Target) -> bool {
+    let are_at_least_two = |value: Value| b.constant(value).is_some_and(|x| x.to_f32s().iter().all(|&x| x >= 2.0));
+    are_at_least_two(to.sizes) || (to.is_scaled && to.scales.is_some_and(are_at_least_two))
 }
 
 /// Whether every back end picks the elements that Paddle picks. Paddle multiplies by a rounded ratio and

@@ -73,9 +73,9 @@ fn positions(
         return b.mul(index, ratio);
     }
     let (centre, has_many) = (b.add(index, 0.5)?, b.greater(size, 1)?);
+    let ratio = b.select(has_many, ratio, 0)?;
     let centre = b.mul(centre, ratio)?;
-    let position = b.sub(centre, 0.5)?;
-    b.select(has_many, position, 0)
+    b.sub(centre, 0.5)
 }
 
 /// The coefficients start with the highest power.
