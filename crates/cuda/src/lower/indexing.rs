@@ -2,8 +2,8 @@
 
 use umiak_ir::{Combine, DType, Node, Op, Result, Tensor, ensure};
 
-use super::BLOCK;
 use super::map::{Map, lanes_along, map_templates};
+use super::{BLOCK, pointwise};
 use crate::codegen::{Kernel, templates, widened};
 use crate::native::Geometry;
 use crate::plan::Planner;
@@ -82,8 +82,16 @@ impl Addressing {
 }
 
 pub fn gather(planner: &mut Planner, group: &Group, node: &Node) -> Result<()> {
-    let (x, indices) = (planner.view(node.inputs[0])?, planner.view(node.inputs[1])?);
-    let shape = planner.shape(node.output());
+    let (x, shape) = (planner.view(node.inputs[0])?, planner.shape(node.output()));
+    if let Some(slice) = single_slice(planner, node, &x).and_then(|slice| slice.reshaped(&shape)) {
+        if group.members.is_empty() {
+            planner.define(node.output(), slice);
+            return Ok(());
+        }
+        let expression = pointwise::expression(planner, group, Expression::load(slice))?;
+        return planner.defer_or_store(group.result(), expression);
+    }
+    let indices = planner.view(node.inputs[1])?;
     let addressing = Addressing::new(&node.op, &x, &indices, &shape)?;
     let order = row_major(shape.len());
     let sink = planner.sink(group, Expression::head(x.dtype), &order)?;
@@ -92,6 +100,14 @@ pub fn gather(planner: &mut Planner, group: &Group, node: &Node) -> Result<()> {
         Map { name: "gather", templates, order: &order, lanes: addressing.lanes(), result: widened(x.dtype) };
     planner.push(map.launch(addressing.kernel(), &sink));
     Ok(())
+}
+
+/// What a gather takes, if it has one constant index that is in range.
+fn single_slice(planner: &Planner, node: &Node, x: &View) -> Option<View> {
+    let Op::Gather { axis } = node.op else { return None };
+    let index = planner.graph.constant(node.inputs[1]).filter(|indices| indices.len() == 1)?.to_i64s()[0];
+    let first = usize::try_from(if index < 0 { index + x.shape[axis] as i64 } else { index }).ok()?;
+    (first < x.shape[axis]).then(|| x.sliced(axis, first, 1, 1))
 }
 
 pub fn scatter(planner: &mut Planner, node: &Node, combine: Combine) -> Result<()> {

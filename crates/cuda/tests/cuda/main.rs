@@ -1,0 +1,6 @@
+//! Plans and kernel sources are tested everywhere. Tests that need NVRTC or a GPU run with `--ignored`.
+
+mod graphs;
+mod planning;
+mod with_gpu;
+mod with_nvrtc;

@@ -1,0 +1,144 @@
+//! Which kernels a graph becomes.
+
+use umiak_cuda::{Target, planned_kernels};
+use umiak_ir::*;
+
+use crate::graphs::{Example, window};
+
+/// The kind of each kernel, with one name for both GEMMs.
+fn kernels(example: &Example) -> Vec<&'static str> {
+    let planned = planned_kernels(&example.graph, &example.shapes(), Target::H100).unwrap();
+    planned.iter().map(|kernel| if kernel.name.starts_with("gemm") { "gemm" } else { kernel.name }).collect()
+}
+
+#[test]
+fn bias_residual_and_activation_join_their_convolution() {
+    let example = Example::new(|s| {
+        let x = s.image([2, 64, 14, 14])?;
+        let y = s.residual_block(x)?;
+        s.image_output("y", y)
+    });
+    assert_eq!(kernels(&example), ["gemm", "gemm"]);
+}
+
+#[test]
+fn a_first_layer_converts_its_input_while_it_pads_it() {
+    let example = Example::new(|s| {
+        let x = s.input(&[1, 3, 32, 32])?;
+        let y = s.conv(x, 16, window(3, 2, 1, 1), 1)?;
+        s.output("y", y);
+        Ok(())
+    });
+    assert_eq!(kernels(&example.in_half()), ["stage", "gemm"]);
+}
+
+#[test]
+fn concatenating_and_splitting_copy_nothing() {
+    let example = Example::new(|s| {
+        let x = s.image([2, 32, 8, 8])?;
+        let halves = s.b.split(x, 1, &[16, 16])?;
+        let branches =
+            [s.conv(halves[0], 24, window(3, 1, 1, 1), 1)?, s.conv(halves[1], 16, window(3, 1, 1, 1), 16)?];
+        let joined = s.b.concat(&branches, 1)?;
+        let y = s.conv(joined, 8, window(1, 1, 1, 0), 1)?;
+        s.output("y", y);
+        Ok(())
+    });
+    assert_eq!(kernels(&example), ["gemm", "depthwise", "gemm"]);
+}
+
+#[test]
+fn an_attention_layer_is_two_products_around_one_kernel() {
+    let example = Example::new(|s| {
+        let x = s.input(&[2, 32, 128])?;
+        let attended = s.self_attention(x, 2, None)?;
+        let y = s.linear(attended, 128)?;
+        s.output("y", y);
+        Ok(())
+    });
+    assert_eq!(kernels(&example.in_half()), ["pointwise", "gemm", "attention", "gemm"]);
+}
+
+#[test]
+fn a_residual_joins_its_layer_norm() {
+    let example = Example::new(|s| {
+        let (x, residual) = (s.input(&[4, 64])?, s.input(&[4, 64])?);
+        let (sum, scale) = (s.b.add(x, residual)?, s.weight(&[64], 3));
+        let y = s.b.op(Op::LayerNorm { axis: 1, epsilon: 1e-5 }, &[sum, scale, scale])?;
+        s.output("y", y);
+        Ok(())
+    });
+    assert_eq!(kernels(&example), ["rows"]);
+}
+
+#[test]
+fn quantized_layers_multiply_and_store_int8() {
+    let example = Example::new(|s| {
+        let x = s.image([8, 64, 14, 14])?;
+        let x = s.quantized(x, 0.01)?;
+        let y = s.int8_conv(x, 64, window(3, 1, 1, 1), 1)?;
+        let y = s.quantized(y, 0.02)?;
+        let y = s.int8_conv(y, 64, window(1, 1, 1, 0), 1)?;
+        let sum = s.b.add(y, x)?;
+        s.output("y", sum);
+        Ok(())
+    });
+    assert_eq!(kernels(&example), ["pointwise", "gemm", "gemm"]);
+    let planned = planned_kernels(&example.graph, &example.shapes(), Target::H100).unwrap();
+    assert!(planned[1..].iter().all(|kernel| kernel.sources[0].contains("typedef i8 Element;")));
+    assert!(planned[1].sources[0].contains("Pack<i8, 8> pack;"));
+}
+
+#[test]
+fn another_input_size_needs_no_other_source() {
+    let example = Example::new(|s| {
+        let x = s.b.input("x", DType::F32, &[None, Some(3), None, None])?;
+        let y = s.conv(x, 32, window(3, 2, 1, 1), 1)?;
+        let y = s.conv(y, 32, window(3, 1, 1, 1), 32)?;
+        let mean = s.b.reduce(Reduction::Mean, y, &[2, 3], true)?;
+        let gate = s.conv(mean, 32, window(1, 1, 1, 0), 1)?;
+        let y = s.b.mul(y, gate)?;
+        let y = s.residual_block(y)?;
+        s.image_output("y", y)
+    });
+    let graph = example.in_half().graph;
+    let plan = |shape: [usize; 4]| planned_kernels(&graph, &[shape.to_vec()], Target::H100).unwrap();
+    let first = plan([1, 3, 48, 320]);
+    for shape in [[1, 3, 47, 101], [6, 3, 640, 480]] {
+        for (before, now) in first.iter().zip(plan(shape)) {
+            assert!(
+                now.sources.iter().any(|source| before.sources.contains(source)),
+                "{} at {shape:?}",
+                now.name
+            );
+        }
+    }
+}
+
+#[test]
+fn names_from_the_model_stay_out_of_the_kernels() {
+    let example = Example::new(|s| {
+        let x = s.b.input("injected*/", DType::F32, &[Some(8)])?;
+        s.b.set_origin(Origin {
+            operator: "injected".into(),
+            output: "injected".into(),
+            place: "injected".into(),
+        });
+        let y = s.b.activation(Activation::Relu, x)?;
+        s.output("injected", y);
+        Ok(())
+    });
+    let planned = planned_kernels(&example.graph, &[vec![8]], Target::H100).unwrap();
+    assert!(!planned[0].sources[0].contains("injected"));
+}
+
+#[test]
+fn a_tensor_past_the_limit_is_refused() {
+    let example = Example::new(|s| {
+        let x = s.b.input("x", DType::F32, &[None])?;
+        s.output("y", x);
+        Ok(())
+    });
+    let refusal = planned_kernels(&example.graph, &[vec![1 << 31]], Target::H100).err().unwrap();
+    assert!(refusal.to_string().contains("limit of 2^31 elements"), "{refusal}");
+}

@@ -1,0 +1,43 @@
+//! Generated kernels compile, which takes NVRTC but no GPU.
+
+use umiak_cuda::{Target, compile_kernel, planned_kernels};
+
+use crate::graphs::{self, Example};
+
+/// Compiles one kernel of each kind, or with `each_step`, the first choice for every step.
+fn compile(example: &Example, target: Target, each_step: bool) {
+    let mut kernels = planned_kernels(&example.graph, &example.shapes(), target).unwrap();
+    kernels.sort_by(|a, b| (a.name, &a.sources[0]).cmp(&(b.name, &b.sources[0])));
+    kernels.dedup_by(|a, b| if each_step { a.sources[0] == b.sources[0] } else { a.name == b.name });
+    let compile = |source: &String| compile_kernel(source, target).err().map(|error| error.to_string());
+    let failures: Vec<_> = kernels
+        .iter()
+        .filter_map(|kernel| Some(format!("{}: {}", kernel.name, compile(&kernel.sources[0])?)))
+        .collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn layers_compile_for_hopper() {
+    for example in
+        [graphs::convolutions().in_half(), graphs::int8_convolutions(), graphs::transformers().in_half()]
+    {
+        compile(&example, Target::H100, false);
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn layers_compile_for_the_oldest_gpus() {
+    let turing = Target { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
+    compile(&graphs::int8_convolutions(), turing, false);
+    compile(&graphs::transformers().in_half(), turing, false);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn all_other_kernels_compile() {
+    compile(&graphs::reductions(), Target::H100, true);
+    compile(&graphs::sampling_and_indexing(), Target::H100, true);
+}
