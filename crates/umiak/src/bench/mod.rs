@@ -1,0 +1,226 @@
+//! Measuring how fast a model runs on a back end.
+
+mod inputs;
+mod profile;
+mod sizes;
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use umiak_cuda::Tuning;
+use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor, ensure, interrupt};
+
+use crate::model::prepare;
+use crate::session::arrange;
+use crate::{Backend, Feed, Model, Options, TensorInfo};
+pub(crate) use profile::Profile;
+pub(crate) use sizes::{SizeRange, SizeReport};
+
+const LEAST_RUNS: usize = 5;
+const MOST_RUNS: usize = 20_000;
+
+/// What to measure.
+pub(crate) struct Settings {
+    pub backend: Backend,
+    /// Inputs that are not given are made up.
+    pub feed: Feed,
+    /// How long each series of runs lasts.
+    pub duration: Duration,
+    pub tunes: bool,
+    pub checks: bool,
+    pub profiles: bool,
+    /// With any, `size_count` further runs are made at random sizes.
+    pub size_ranges: Vec<SizeRange>,
+    pub size_count: usize,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    pub backend: String,
+    pub device: Option<String>,
+    pub inputs: Vec<TensorInfo>,
+    /// From the mapped model files to the first outputs, with all compiling.
+    pub first_result_ms: f64,
+    /// From host tensors to host tensors.
+    pub latency: Latency,
+    /// With the inputs already on the GPU, and the outputs left there.
+    pub device_latency: Option<Latency>,
+    /// Entries of the first input's first axis, at the shorter of the two median latencies.
+    pub items_per_second: f64,
+    pub peak_host_bytes: Option<u64>,
+    pub peak_device_bytes: Option<u64>,
+    /// For each output, the norm of its difference from the CPU's FP32 result, over the norm of that.
+    pub errors: Option<Vec<f64>>,
+    pub sizes: Option<SizeReport>,
+    pub profile: Option<Profile>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Latency {
+    pub median_ms: f64,
+    pub p99_ms: f64,
+    pub runs: usize,
+}
+
+impl Latency {
+    fn of(mut times: Vec<Duration>) -> Self {
+        times.sort();
+        let percentile = |percent: usize| milliseconds(times[(times.len() * percent).div_ceil(100) - 1]);
+        Self { median_ms: percentile(50), p99_ms: percentile(99), runs: times.len() }
+    }
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+/// Collects times for a while, of which the first tenth only warms up.
+struct Series {
+    started: Instant,
+    duration: Duration,
+    times: Vec<Duration>,
+}
+
+impl Series {
+    fn new(duration: Duration) -> Self {
+        Self { started: Instant::now(), duration, times: Vec::new() }
+    }
+
+    /// Whether more runs are wanted.
+    fn record(&mut self, time: Duration) -> bool {
+        let elapsed = self.started.elapsed();
+        if elapsed >= self.duration / 10 {
+            self.times.push(time);
+        }
+        let is_done = self.times.len() >= if elapsed < self.duration { MOST_RUNS } else { LEAST_RUNS };
+        !is_done && interrupt::check().is_ok()
+    }
+
+    fn finish(self) -> Result<Latency> {
+        interrupt::check().map(|()| Latency::of(self.times))
+    }
+}
+
+/// The CUDA back end can tell more about itself than the others.
+enum Subject {
+    Cuda(Box<umiak_cuda::Session>),
+    Other(Box<dyn Executor>),
+}
+
+impl Subject {
+    fn new(graph: Graph, options: &Options, settings: &Settings) -> Result<Self> {
+        if settings.backend != Backend::Cuda {
+            return settings.backend.executor(graph, options).map(Self::Other);
+        }
+        let tuning = if settings.tunes { Tuning::Timed } else { Tuning::Estimated };
+        Ok(Self::Cuda(Box::new(umiak_cuda::Session::new(
+            &graph,
+            &umiak_cuda::Options { tuning, ..Default::default() },
+        )?)))
+    }
+
+    fn cuda(&self) -> Option<&umiak_cuda::Session> {
+        if let Self::Cuda(session) = self { Some(session) } else { None }
+    }
+
+    fn timed_run(&self, inputs: &[Tensor]) -> Result<(Vec<Tensor>, Duration)> {
+        let started = Instant::now();
+        let outputs = match self {
+            Self::Cuda(session) => session.run(inputs),
+            Self::Other(executor) => executor.run(inputs),
+        };
+        Ok((outputs?, started.elapsed()))
+    }
+
+    fn latency(&self, inputs: &[Tensor], duration: Duration) -> Result<Latency> {
+        let mut series = Series::new(duration);
+        while series.record(self.timed_run(inputs)?.1) {}
+        series.finish()
+    }
+
+    fn device_latency(&self, inputs: &[Tensor], duration: Duration) -> Result<Option<Latency>> {
+        let Some(session) = self.cuda() else { return Ok(None) };
+        let mut series = Series::new(duration);
+        session.time_on_device(inputs, |time| series.record(time))?;
+        series.finish().map(Some)
+    }
+}
+
+pub(crate) fn measure(model: &Model, options: &Options, settings: &Settings) -> Result<Report> {
+    ensure!(
+        !settings.profiles || matches!(settings.backend, Backend::Cuda | Backend::Cpu),
+        Input,
+        "only the cuda and cpu back ends can be profiled"
+    );
+    let started = Instant::now();
+    let imported = model.import(options)?;
+    let declared = TensorInfo::list(&imported, imported.inputs());
+    let inputs = arrange(&declared, &inputs::completed(&settings.feed, &declared)?)?;
+    let graph = prepare(imported.clone(), options, settings.backend.target())?;
+    let subject = Subject::new(graph.clone(), options, settings)?;
+    subject.timed_run(&inputs)?;
+    let first_result_ms = milliseconds(started.elapsed());
+
+    let device_latency = subject.device_latency(&inputs, settings.duration)?;
+    let latency = subject.latency(&inputs, settings.duration)?;
+    let batch = inputs.first().and_then(|input| input.shape().first().copied()).unwrap_or(1);
+    let has_sizes = !settings.size_ranges.is_empty();
+    let given = |(info, input): (TensorInfo, &Tensor)| TensorInfo {
+        shape: input.shape().iter().copied().map(Some).collect(),
+        ..info
+    };
+    Ok(Report {
+        backend: settings.backend.to_string(),
+        device: subject.cuda().map(umiak_cuda::Session::describe_device).transpose()?,
+        first_result_ms,
+        items_per_second: batch as f64 * 1e3 / device_latency.as_ref().unwrap_or(&latency).median_ms,
+        latency,
+        device_latency,
+        peak_host_bytes: host_bytes("VmHWM"),
+        peak_device_bytes: subject
+            .cuda()
+            .map(|session| session.memory_bytes())
+            .transpose()?
+            .map(|(_, peak)| peak),
+        errors: settings
+            .checks
+            .then(|| errors(imported, &inputs, &subject.timed_run(&inputs)?.0))
+            .transpose()?,
+        sizes: has_sizes.then(|| sizes::measure(&subject, &declared, &inputs, settings)).transpose()?,
+        profile: settings.profiles.then(|| Profile::measure(&subject, graph, &inputs)).transpose()?,
+        inputs: declared.into_iter().zip(&inputs).map(given).collect(),
+    })
+}
+
+/// A figure from the kernel's account of this process, where the system keeps one.
+fn host_bytes(field: &str) -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+}
+
+fn errors(graph: Graph, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<f64>> {
+    let error = |(expected, found): (&Tensor, &Tensor)| {
+        ensure!(
+            found.shape() == expected.shape(),
+            Runtime,
+            "an output is {found:?}, but on the CPU {expected:?}"
+        );
+        let (expected, found) = (expected.to_f64s(), found.to_f64s());
+        let difference: f64 = expected.iter().zip(&found).map(|(a, b)| (a - b).powi(2)).sum();
+        Ok((difference / expected.iter().map(|a| a * a).sum::<f64>().max(f64::MIN_POSITIVE)).sqrt())
+    };
+    Evaluator::new(graph).run(inputs)?.iter().zip(outputs).map(error).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_times_that_were_measured() {
+        let latency = Latency::of((1..=200).rev().map(Duration::from_millis).collect());
+        assert_eq!((latency.median_ms, latency.p99_ms, latency.runs), (100.0, 198.0, 200));
+        assert_eq!(Latency::of(vec![Duration::from_millis(7)]).p99_ms, 7.0);
+    }
+}
