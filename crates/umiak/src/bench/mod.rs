@@ -1,32 +1,36 @@
 //! Measuring how fast a model runs on a back end.
 
-mod inputs;
 mod profile;
 mod sizes;
 
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use umiak_cuda::Tuning;
-use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor, ensure, interrupt};
+use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor, ensure, error, interrupt, kernels};
 
+use crate::backend::cuda_session;
 use crate::model::prepare;
 use crate::session::arrange;
-use crate::{Backend, Feed, Model, Options, TensorInfo};
+use crate::verify::difference;
+use crate::{Backend, Feed, Model, Options, TensorInfo, samples};
 pub(crate) use profile::Profile;
 pub(crate) use sizes::{SizeRange, SizeReport};
 
 const LEAST_RUNS: usize = 5;
 const MOST_RUNS: usize = 20_000;
+const MOST_MADE_UP_ELEMENTS: usize = 1 << 30;
+/// Calibration runs on the CPU, so a large batch is cut down to this.
+const CALIBRATION_BATCH: usize = 4;
 
 /// What to measure.
 pub(crate) struct Settings {
     pub backend: Backend,
-    /// Inputs that are not given are made up.
+    /// If this is empty, inputs are made up.
     pub feed: Feed,
     /// How long each series of runs lasts.
     pub duration: Duration,
-    pub tunes: bool,
+    /// Whether to quantize every layer first, with ranges from the inputs.
+    pub quantizes: bool,
     pub checks: bool,
     pub profiles: bool,
     /// With any, `size_count` further runs are made at random sizes.
@@ -108,15 +112,11 @@ enum Subject {
 }
 
 impl Subject {
-    fn new(graph: Graph, options: &Options, settings: &Settings) -> Result<Self> {
-        if settings.backend != Backend::Cuda {
-            return settings.backend.executor(graph, options).map(Self::Other);
-        }
-        let tuning = if settings.tunes { Tuning::Timed } else { Tuning::Estimated };
-        Ok(Self::Cuda(Box::new(umiak_cuda::Session::new(
-            &graph,
-            &umiak_cuda::Options { tuning, ..Default::default() },
-        )?)))
+    fn new(graph: Graph, backend: Backend, options: &Options) -> Result<Self> {
+        Ok(match backend {
+            Backend::Cuda => Self::Cuda(Box::new(cuda_session(&graph, options)?)),
+            _ => Self::Other(backend.executor(graph, options)?),
+        })
     }
 
     fn cuda(&self) -> Option<&umiak_cuda::Session> {
@@ -153,11 +153,14 @@ pub(crate) fn measure(model: &Model, options: &Options, settings: &Settings) -> 
         "only the cuda and cpu back ends can be profiled"
     );
     let started = Instant::now();
-    let imported = model.import(options)?;
+    let mut imported = model.import(options)?;
     let declared = TensorInfo::list(&imported, imported.inputs());
-    let inputs = arrange(&declared, &inputs::completed(&settings.feed, &declared)?)?;
+    let inputs = if settings.feed.is_empty() { made_up(&imported, &declared)? } else { arrange(&declared, &settings.feed)? };
+    if settings.quantizes {
+        imported = quantized(&imported, &declared, &inputs)?;
+    }
     let graph = prepare(imported.clone(), options, settings.backend.target())?;
-    let subject = Subject::new(graph.clone(), options, settings)?;
+    let subject = Subject::new(graph.clone(), settings.backend, options)?;
     subject.timed_run(&inputs)?;
     let first_result_ms = milliseconds(started.elapsed());
 
@@ -184,12 +187,38 @@ pub(crate) fn measure(model: &Model, options: &Options, settings: &Settings) -> 
             .map(|(_, peak)| peak),
         errors: settings
             .checks
-            .then(|| errors(imported, &inputs, &subject.timed_run(&inputs)?.0))
+            .then(|| errors(&imported, &inputs, &subject.timed_run(&inputs)?.0))
             .transpose()?,
-        sizes: has_sizes.then(|| sizes::measure(&subject, &declared, &inputs, settings)).transpose()?,
+        sizes: has_sizes.then(|| sizes::measure(&subject, &imported, &inputs, settings)).transpose()?,
         profile: settings.profiles.then(|| Profile::measure(&subject, graph, &inputs)).transpose()?,
         inputs: declared.into_iter().zip(&inputs).map(given).collect(),
     })
+}
+
+/// A free first axis is a batch of one. Guessing other extents would time the wrong thing.
+fn made_up(graph: &Graph, declared: &[TensorInfo]) -> Result<Vec<Tensor>> {
+    let shape = |input: &TensorInfo| {
+        let extents = input.shape.iter().enumerate().map(|(axis, extent)| extent.or((axis == 0).then_some(1)));
+        extents.collect::<Option<Vec<_>>>().ok_or_else(|| {
+            error!(Input, "input {input} has free axes; fix them with --input-shape, or give a file with --input")
+        })
+    };
+    random_inputs(graph, &declared.iter().map(shape).collect::<Result<Vec<_>>>()?, 0)
+}
+
+fn random_inputs(graph: &Graph, shapes: &[Vec<usize>], seed: u64) -> Result<Vec<Tensor>> {
+    let fits = |shape: &Vec<usize>| umiak_ir::element_count(shape).is_some_and(|count| count <= MOST_MADE_UP_ELEMENTS);
+    ensure!(shapes.iter().all(fits), Input, "a made-up input can have at most 2^30 elements");
+    Ok(samples::with_shapes(graph, shapes, seed))
+}
+
+fn quantized(graph: &Graph, declared: &[TensorInfo], inputs: &[Tensor]) -> Result<Graph> {
+    let first_items = |(info, input): (&TensorInfo, &Tensor)| match (info.shape.first(), input.shape()) {
+        (Some(None), [batch, rest @ ..]) => kernels::slice(input, &[], &[&[CALIBRATION_BATCH.min(*batch)], rest].concat()),
+        _ => input.clone(),
+    };
+    let sample = declared.iter().zip(inputs).map(first_items).collect();
+    umiak_quant::quantize_all(&umiak_passes::optimize(graph, &Default::default())?, &[sample])
 }
 
 /// A figure from the kernel's account of this process, where the system keeps one.
@@ -199,18 +228,12 @@ fn host_bytes(field: &str) -> Option<u64> {
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
-fn errors(graph: Graph, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<f64>> {
+fn errors(graph: &Graph, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<f64>> {
     let error = |(expected, found): (&Tensor, &Tensor)| {
-        ensure!(
-            found.shape() == expected.shape(),
-            Runtime,
-            "an output is {found:?}, but on the CPU {expected:?}"
-        );
-        let (expected, found) = (expected.to_f64s(), found.to_f64s());
-        let difference: f64 = expected.iter().zip(&found).map(|(a, b)| (a - b).powi(2)).sum();
-        Ok((difference / expected.iter().map(|a| a * a).sum::<f64>().max(f64::MIN_POSITIVE)).sqrt())
+        let measured = difference::measure(found, expected);
+        measured.map(|(error, _)| error).map_err(|fault| error!(Runtime, "an output differs from the CPU's: {fault}"))
     };
-    Evaluator::new(graph).run(inputs)?.iter().zip(outputs).map(error).collect()
+    Evaluator::new(graph.clone()).run(inputs)?.iter().zip(outputs).map(error).collect()
 }
 
 #[cfg(test)]

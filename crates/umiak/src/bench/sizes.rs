@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use umiak_ir::{Result, Tensor, ensure};
+use umiak_ir::{Graph, Result, Tensor, ensure};
 
-use super::{Latency, Settings, Subject, host_bytes, inputs, milliseconds};
+use super::{Latency, Settings, Subject, host_bytes, milliseconds, random_inputs};
 use crate::TensorInfo;
 
 /// Each extent of the named input is `least + k * step`, up to `most`.
@@ -56,21 +56,19 @@ impl SizeRange {
 
 pub(super) fn measure(
     subject: &Subject,
-    declared: &[TensorInfo],
-    inputs: &[Tensor],
-    settings: &Settings,
-) -> Result<SizeReport> {
+    graph: &Graph, inputs: &[Tensor], settings: &Settings) -> Result<SizeReport> {
+ let declared = &TensorInfo::list(graph, graph.inputs());
     let positions: Vec<_> =
         settings.size_ranges.iter().map(|range| range.check(declared)).collect::<Result<_>>()?;
-    let (calls, mut inputs) = (settings.size_count, inputs.to_vec());
+    let calls = settings.size_count;
+ let mut shapes: Vec<_> = inputs.iter().map(|input| input.shape().to_vec()).collect();
     let (mut extras, mut host, mut device) = (Vec::new(), Vec::new(), Vec::new());
     for call in 1..=calls {
         for (range, &position) in settings.size_ranges.iter().zip(&positions) {
             // Inputs with equal ranges draw equal sizes, as tokens and their mask must.
-            let mut random = fastrand::Rng::with_seed(call as u64);
-            inputs[position] =
-                inputs::random(inputs[position].dtype(), &range.draw(&mut random), &mut random)?;
+            shapes[position] = range.draw(&mut fastrand::Rng::with_seed(call as u64));
         }
+        let inputs = random_inputs(graph, &shapes, 0)?;
         let (first, again) = (subject.timed_run(&inputs)?.1, subject.timed_run(&inputs)?.1);
         extras.push(first.saturating_sub(again));
         if call.is_multiple_of(calls.div_ceil(10)) {

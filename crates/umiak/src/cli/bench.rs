@@ -35,6 +35,9 @@ pub struct Arguments {
     /// Make up the weights, so that the graph file alone is enough
     #[arg(long)]
     seeded_weights: bool,
+    /// Quantize every layer first, with ranges from the inputs, to see what INT8 would gain
+    #[arg(long)]
+    int8: bool,
     /// Choose CUDA kernels by estimate, as `run` does, instead of timing the candidates
     #[arg(long)]
     no_tune: bool,
@@ -83,6 +86,7 @@ fn size_range(text: &str) -> Result<SizeRange, String> {
 pub fn run(arguments: Arguments) -> Result<()> {
     let (model, mut options) = arguments.compile.open()?;
     options.seeded_weights = arguments.seeded_weights;
+    options.tune = !arguments.no_tune;
     if let Some(path) = &arguments.trace {
         refuse_to_overwrite(path, &[arguments.inputs.files(&model), model.files().to_vec()].concat())?;
     }
@@ -90,7 +94,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         backend: arguments.backend,
         feed: arguments.inputs.read(&model)?,
         duration: arguments.seconds,
-        tunes: !arguments.no_tune,
+        quantizes: arguments.int8,
         checks: arguments.check,
         profiles: arguments.profile || arguments.trace.is_some(),
         size_ranges: arguments.vary,
