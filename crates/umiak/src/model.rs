@@ -8,7 +8,7 @@ use umiak_paddle::{CustomOp, ImportOptions, Program};
 use umiak_passes::{HalfOptions, OptimizeOptions};
 
 use crate::session::arrange;
-use crate::{Options, Precision, Target, TensorInfo};
+use crate::{Feed, Options, Precision, Target, Tensor, TensorInfo, samples};
 
 /// A Paddle inference model of any era. Its weights are mapped, not read.
 #[derive(Clone, Debug)]
@@ -40,6 +40,12 @@ impl Model {
     /// The names of the inputs, in feed order.
     pub fn input_names(&self) -> Vec<String> {
         self.program.inputs().into_iter().map(|input| input.name).collect()
+    }
+
+    /// The seeded inputs that [`Model::verify`] makes up: two sets if any axis is dynamic, else one.
+    pub fn sample_inputs(&self, options: &Options) -> Result<Vec<Feed>> {
+        let named = |inputs: Vec<_>| self.input_names().into_iter().zip(inputs.into_iter().map(Tensor)).collect();
+        Ok(samples::two_sizes(&self.import(options)?)?.into_iter().map(named).collect())
     }
 
     /// The graph as Paddle computes it, with no rewrites.
