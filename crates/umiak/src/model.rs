@@ -1,12 +1,15 @@
 //! A Paddle model, and the pipeline that turns it into a graph for a back end.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use umiak_ir::{Context, Graph, Result, bail, error};
 use umiak_paddle::{CustomOp, ImportOptions, Program};
 use umiak_passes::{HalfOptions, OptimizeOptions};
+use umiak_quant::PlaceOptions;
 
+use crate::quantize::{self, Quantization};
 use crate::session::arrange;
 use crate::{Feed, Options, Precision, Target, Tensor, TensorInfo, samples};
 
@@ -14,27 +17,36 @@ use crate::{Feed, Options, Precision, Target, Tensor, TensorInfo, samples};
 #[derive(Clone, Debug)]
 pub struct Model {
     pub(crate) program: Program,
+    /// Present if Umiak has quantized the program.
+    pub(crate) quantization: Option<Arc<Quantization>>,
 }
 
 impl Model {
-    /// Opens a graph file, a path prefix, a folder or a `.tar` archive.
+    /// Opens a graph file, a path prefix, a folder, a `.tar` archive or a saved [`Quantized`](crate::Quantized).
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { program: Program::open(path.as_ref())? })
+        match quantize::open(path.as_ref())? {
+            Some(quantized) => Ok(quantized),
+            None => Program::open(path.as_ref()).map(Self::of),
+        }
     }
 
     /// Opens a graph file and its weights. Without `weights`, they are looked for beside the graph.
     pub fn from_files(graph: impl AsRef<Path>, weights: Option<&Path>) -> Result<Self> {
-        Ok(Self { program: Program::from_files(graph.as_ref(), weights)? })
+        Program::from_files(graph.as_ref(), weights).map(Self::of)
     }
 
     /// Takes the contents of a graph file and of its combined weights file.
     pub fn from_bytes(graph: Vec<u8>, weights: Option<Vec<u8>>) -> Result<Self> {
-        Ok(Self { program: Program::from_bytes(graph.into(), weights.map(Bytes::from))? })
+        Program::from_bytes(graph.into(), weights.map(Bytes::from)).map(Self::of)
+    }
+
+    fn of(program: Program) -> Self {
+        Self { program, quantization: None }
     }
 
     /// The files that the model was read from.
     pub fn files(&self) -> &[PathBuf] {
-        self.program.files()
+        self.quantization.as_ref().map_or(self.program.files(), |quantization| &quantization.files)
     }
 
     /// The names of the inputs, in feed order.
@@ -44,13 +56,18 @@ impl Model {
 
     /// The seeded inputs that [`Model::verify`] makes up: two sets if any axis is dynamic, else one.
     pub fn sample_inputs(&self, options: &Options) -> Result<Vec<Feed>> {
-        let named = |inputs: Vec<_>| self.input_names().into_iter().zip(inputs.into_iter().map(Tensor)).collect();
+        let named =
+            |inputs: Vec<_>| self.input_names().into_iter().zip(inputs.into_iter().map(Tensor)).collect();
         Ok(samples::two_sizes(&self.import(options)?)?.into_iter().map(named).collect())
     }
 
-    /// The graph as Paddle computes it, with no rewrites.
+    /// The graph as Paddle computes it, with no rewrites but those that Umiak's own quantization needs.
     pub(crate) fn import(&self, options: &Options) -> Result<Graph> {
-        umiak_paddle::import(&self.program, &import_options(options)?)
+        let graph = umiak_paddle::import(&self.program, &import_options(options)?)?;
+        match &self.quantization {
+            Some(quantization) => quantization.apply(&graph),
+            None => Ok(graph),
+        }
     }
 
     /// The graph that a back end takes. `target` is the runtime that it is shaped for, or `None` for
@@ -61,7 +78,17 @@ impl Model {
 }
 
 /// The steps of [`Model::compile`] that follow the import.
-pub(crate) fn prepare(mut graph: Graph, options: &Options, target: Option<Target>) -> Result<Graph> {
+pub(crate) fn prepare(graph: Graph, options: &Options, target: Option<Target>) -> Result<Graph> {
+    prepare_for_opset(graph, options, target, None)
+}
+
+/// As [`prepare`], for an ONNX file that must not need more than `opset`.
+pub(crate) fn prepare_for_opset(
+    mut graph: Graph,
+    options: &Options,
+    target: Option<Target>,
+    opset: Option<u32>,
+) -> Result<Graph> {
     if options.optimize {
         let target = match target {
             Some(Target::OnnxRuntime) => umiak_passes::Target::OnnxRuntime,
@@ -69,6 +96,14 @@ pub(crate) fn prepare(mut graph: Graph, options: &Options, target: Option<Target
         };
         graph = umiak_passes::optimize(&graph, &OptimizeOptions { target })?;
     }
+    let target = match target {
+        None => umiak_quant::Target::Exact,
+        Some(Target::OnnxRuntime) => umiak_quant::Target::OnnxRuntime,
+        Some(Target::TensorRt | Target::OpenVino) => umiak_quant::Target::TensorRt,
+        Some(Target::Rknn) => umiak_quant::Target::Rknn,
+    };
+    let before_opset_13 = opset.is_some_and(|opset| opset < 13);
+    graph = umiak_quant::place(graph, PlaceOptions { target, before_opset_13 })?;
     if options.precision == Precision::Fp32 {
         if !options.keep_fp32.is_empty() || !options.samples.is_empty() {
             log::warn!("layers to keep in FP32 and samples matter only with FP16 precision");

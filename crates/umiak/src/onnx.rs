@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use umiak_ir::Result;
 use umiak_onnx::Opset;
 
-use crate::model::refuse_to_overwrite;
+use crate::model::{prepare_for_opset, refuse_to_overwrite};
 use crate::{Model, Options};
 
 /// The runtime that an ONNX file is shaped for. Every target gets standard ONNX.
@@ -39,12 +39,15 @@ pub struct OnnxOptions {
     pub target: Target,
     /// Puts the weights in a file of their own, as is always done over 2 GB.
     pub external_data: bool,
+    /// Writes a quantized model in floats, and its ranges as a [calibration cache](Onnx::calibration_cache).
+    pub calibration_cache: bool,
 }
 
 /// A model converted to ONNX. Unchanged weights are still those of the mapped Paddle file.
 pub struct Onnx {
     model: umiak_onnx::Model,
     external_data: bool,
+    calibration_cache: Option<String>,
     sources: Vec<PathBuf>,
 }
 
@@ -62,8 +65,21 @@ impl Model {
             Target::OpenVino => umiak_onnx::Target::OpenVino,
             Target::Rknn => umiak_onnx::Target::Rknn,
         };
-        let model = umiak_onnx::export(&self.compile(options, Some(onnx.target))?, opset, target)?;
-        Ok(Onnx { model, external_data: onnx.external_data, sources: self.files().to_vec() })
+        let mut graph = self.import(options)?;
+        if onnx.calibration_cache {
+            graph = umiak_quant::strip(&graph)?;
+        }
+        let highest_opset = onnx.opset.filter(|_| !onnx.raise_opset);
+        let graph = prepare_for_opset(graph, options, Some(onnx.target), highest_opset)?;
+        let model = umiak_onnx::export(&graph, opset, target)?;
+        let calibration_cache =
+            onnx.calibration_cache.then(|| umiak_quant::calibration_cache(model.ranges())).transpose()?;
+        Ok(Onnx {
+            model,
+            external_data: onnx.external_data,
+            calibration_cache,
+            sources: self.files().to_vec(),
+        })
     }
 }
 
@@ -76,6 +92,11 @@ impl Onnx {
     /// The number of nodes, those in loops and branches included.
     pub fn node_count(&self) -> usize {
         self.model.node_count()
+    }
+
+    /// The text from which TensorRT 8 and older take INT8 scales, if the options asked for it.
+    pub fn calibration_cache(&self) -> Option<&str> {
+        self.calibration_cache.as_deref()
     }
 
     /// Writes the file, or leaves an older one whole. Gives its path, then that of any external data.

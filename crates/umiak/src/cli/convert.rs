@@ -1,9 +1,10 @@
 //! `umiak convert`
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use umiak_ir::Result;
+use umiak_ir::{AtomicFile, Result, ensure};
 
 use super::arguments::CompileArguments;
 use super::terminal;
@@ -32,18 +33,35 @@ pub struct Arguments {
     /// Put the weights in a file of their own, as is always done over 2 GB
     #[arg(long)]
     external_data: bool,
+    /// Write a quantized model in floats, and its scales to this file, for TensorRT 8 and older
+    #[arg(long, value_name = "FILE")]
+    calibration_cache: Option<PathBuf>,
     #[command(flatten)]
     compile: CompileArguments,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let started = Instant::now();
-    let Arguments { output, opset, target, external_data, compile } = arguments;
+    let Arguments { output, opset, target, external_data, calibration_cache: cache_path, compile } =
+        arguments;
     let (model, options) = compile.open()?;
     refuse_to_overwrite(&output, &compile.sample)?;
-    let onnx =
-        model.to_onnx(&options, &OnnxOptions { opset, target, external_data, ..OnnxOptions::default() })?;
-    let files = onnx.save(&output)?;
+    let calibration_cache = cache_path.is_some();
+    let onnx_options =
+        OnnxOptions { opset, target, external_data, calibration_cache, ..OnnxOptions::default() };
+    let onnx = model.to_onnx(&options, &onnx_options)?;
+
+    // Staged first, so that a cache that cannot be written leaves the ONNX file as it was too.
+    let mut cache = None;
+    if let Some((path, text)) = cache_path.as_ref().zip(onnx.calibration_cache()) {
+        refuse_to_overwrite(path, &[model.files(), &compile.sample].concat())?;
+        let is_output = std::path::absolute(path)? == std::path::absolute(&output)?;
+        ensure!(!is_output, Input, "the calibration cache and the ONNX file need different paths");
+        cache.insert(AtomicFile::create(path)?).write_all(text.as_bytes())?;
+    }
+    let mut files = onnx.save(&output)?;
+    cache.map(AtomicFile::commit).transpose()?;
+    files.extend(cache_path);
 
     let size = files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum();
     let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();

@@ -37,6 +37,7 @@ mod completions;
 mod convert;
 mod inspect;
 mod ops;
+mod quantize;
 mod run;
 mod verify;
 
@@ -45,6 +46,7 @@ commands! {
     Build => build,
     Run => run,
     Verify => verify,
+    Quantize => quantize,
     Inspect => inspect,
     Ops => ops,
     Completions => completions,
