@@ -64,6 +64,11 @@ impl Plan {
         legalize::refuse(graph, &legalize::refusals(&legal))?;
         lower::lower(&legal)
     }
+
+    /// What the plan computes. Its inputs and outputs are the engine's own, counts included.
+    pub fn graph(&self) -> Result<Graph> {
+        Ok(replay::replay(self)?.graph)
+    }
 }
 
 /// What TensorRT cannot build.
@@ -77,7 +82,7 @@ pub fn unsupported(graph: &Graph) -> Vec<Unsupported> {
 /// Executes the layer plan on the CPU, to check the mapping where no engine can run.
 pub fn plan_executor(graph: &Graph) -> Result<Box<dyn Executor>> {
     let plan = Plan::new(graph)?;
-    let evaluator = Evaluator::new(replay::replay(&plan)?.graph);
+    let evaluator = Evaluator::new(plan.graph()?);
     Ok(Box::new(PlanExecutor { plan, evaluator }))
 }
 

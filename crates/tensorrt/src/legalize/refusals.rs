@@ -11,8 +11,14 @@ const MAX_RANK: usize = 8;
 /// The nodes of a legalised graph that have no layers.
 pub fn refusals(graph: &Graph) -> Vec<Unsupported> {
     let sources = Sources::of(graph);
+    let uses = graph.uses();
+    let is_padded_output = |node: &Node| {
+        node.op == Op::Trim
+            && uses.readers(node.output()).is_empty()
+            && graph.main().results.contains(&node.output())
+    };
     let refusal = |node| Some(Unsupported::new(node, reason(graph, &sources, node)?));
-    graph.all_nodes().into_iter().filter_map(refusal).collect()
+    graph.all_nodes().into_iter().filter(|node| !is_padded_output(node)).filter_map(refusal).collect()
 }
 
 fn reason(graph: &Graph, sources: &Sources, node: &Node) -> Option<String> {

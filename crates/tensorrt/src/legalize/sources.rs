@@ -1,6 +1,9 @@
 //! When each value becomes known, which decides whether TensorRT can take a size from it.
 
-use umiak_ir::{Graph, Node, Op, Value};
+use umiak_ir::{DType, Graph, Node, Op, Value};
+
+/// The most elements that a shape tensor has.
+const MAX_SHAPE_TENSOR: usize = 64;
 
 /// From earliest to latest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,9 +26,13 @@ impl Sources {
     pub fn of(graph: &Graph) -> Self {
         let mut sources = Self(vec![Source::Shapes; graph.value_count()]);
         for port in graph.inputs() {
-            let is_index = graph.dtype(port.value).is_integer() && graph.dtype(port.value).size() >= 4;
-            sources.0[port.value.index()] =
-                if is_index { Source::IntegerInputs } else { Source::OtherInputs };
+            let ty = graph.ty(port.value);
+            let is_small = ty.count().extent().is_some_and(|count| count <= MAX_SHAPE_TENSOR);
+            sources.0[port.value.index()] = match ty.dtype {
+                _ if !is_small => Source::Data,
+                DType::I32 | DType::I64 => Source::IntegerInputs,
+                _ => Source::OtherInputs,
+            };
         }
         for node in graph.all_nodes() {
             let source = sources.of_results(graph, node);

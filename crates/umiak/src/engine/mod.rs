@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use umiak_ir::{Result, write_atomically};
-use umiak_tensorrt::{BuildOptions, Plan, Progress};
+use umiak_tensorrt::{BuildOptions, Plan, Profile, Progress};
 
 use crate::model::refuse_to_overwrite;
 use crate::{Model, Options, Target};
@@ -69,19 +69,26 @@ impl Model {
         Plan::new(&self.compile(options, Some(Target::TensorRt))?)
     }
 
+    fn ranges_file(&self, options: &EngineOptions) -> Option<PathBuf> {
+        options.ranges_file.clone().or_else(|| range_files::beside(self.files().first()?))
+    }
+
+    pub(crate) fn profiles(&self, plan: &Plan, options: &EngineOptions) -> Result<Vec<Profile>> {
+        ranges::profiles(plan, options, self.ranges_file(options).as_deref())
+    }
+
     pub(crate) fn build_plan(
         &self,
         plan: &Plan,
         options: &EngineOptions,
         progress: &Progress,
     ) -> Result<Engine> {
-        let file = options.ranges_file.clone().or_else(|| range_files::beside(self.files().first()?));
         let build = BuildOptions {
-            profiles: ranges::profiles(plan, options, file.as_deref())?,
+            profiles: self.profiles(plan, options)?,
             workspace: options.workspace,
             compute_capabilities: options.compute_capabilities.clone(),
         };
-        let sources = self.files().iter().cloned().chain(file).collect();
+        let sources = self.files().iter().cloned().chain(self.ranges_file(options)).collect();
         Ok(Engine { engine: umiak_tensorrt::build(plan, &build, progress)?, sources })
     }
 }
