@@ -1,6 +1,6 @@
 //! Comparing a back end with a reference, and finding the first layer at which they part.
 
-mod difference;
+pub(crate) mod difference;
 #[cfg(test)]
 mod tests;
 

@@ -1,0 +1,66 @@
+//! `umiak package`
+
+use std::path::PathBuf;
+
+use umiak_ir::{Result, error};
+
+use super::arguments::CompileArguments;
+use super::build::EngineArguments;
+use super::terminal;
+use crate::triton::{Package, Runtime};
+
+const EXAMPLES: &str = "\
+Examples:
+  umiak package ch_PP-OCRv4_rec_infer -o models --name rec
+  umiak package resnet50 -o models --backend tensorrt --shape x=1x3x224x224:8x3x224x224:32x3x224x224";
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum TritonBackend {
+    #[default]
+    Onnxruntime,
+    /// Needs the TensorRT 11 build of Umiak
+    Tensorrt,
+}
+
+/// Write a model repository for Triton Inference Server
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The repository's folder; other models in it are left alone
+    #[arg(short, long, value_name = "REPO")]
+    output: PathBuf,
+    /// The name that clients ask for [default: that of the model's folder]
+    #[arg(long)]
+    name: Option<String>,
+    /// What Triton runs the model with
+    #[arg(long, value_enum, default_value_t)]
+    backend: TritonBackend,
+    /// The most requests to join into one batch, where the first axis allows it; 0 for none
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    max_batch_size: u16,
+    #[command(flatten)]
+    engine: EngineArguments,
+    #[command(flatten)]
+    compile: CompileArguments,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let (model, options) = arguments.compile.open()?;
+    let folder_name = || {
+        let file = model.files().first()?.canonicalize().ok()?;
+        let is_archive = file.extension().is_some_and(|extension| extension == "tar");
+        Some(if is_archive { file.file_stem() } else { file.parent()?.file_name() }?.to_str()?.to_owned())
+    };
+    let package = Package {
+        name: arguments.name.or_else(folder_name).ok_or_else(|| error!(Input, "give the model a --name"))?,
+        runtime: match arguments.backend {
+            TritonBackend::Onnxruntime => Runtime::OnnxRuntime,
+            TritonBackend::Tensorrt => Runtime::TensorRt(arguments.engine.options()),
+        },
+        max_batch_size: arguments.max_batch_size.into(),
+    };
+    let (folder, batch) = model.package(&arguments.output, &options, &package)?;
+    let batching = if batch == 0 { "no batching".into() } else { format!("batches of up to {batch}") };
+    terminal::summary(format!("wrote {}, with {batching}", folder.display()));
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! Triton's `config.pbtxt`.
+
+use umiak_ir::{DType, Graph, Port};
+
+/// `max_batch_size` is 0 for a model that is not batched.
+pub fn text(name: &str, platform: &str, max_batch_size: usize, graph: &Graph) -> String {
+    let is_batched = max_batch_size > 0;
+    let mut text = format!("name: {}\nplatform: \"{platform}\"\nmax_batch_size: {max_batch_size}\n", quoted(name));
+    for (field, ports) in [("input", graph.inputs()), ("output", graph.outputs())] {
+        text.extend(ports.iter().map(|port| format!("{field} {{\n{}}}\n", tensor(graph, port, is_batched))));
+    }
+    if is_batched {
+        text += "dynamic_batching {}\n";
+    }
+    text
+}
+
+fn tensor(graph: &Graph, port: &Port, is_batched: bool) -> String {
+    let dims = &graph.shape(port.value)[usize::from(is_batched)..];
+    let dims: Vec<_> = dims.iter().map(|dim| dim.known().unwrap_or(-1).to_string()).collect();
+    // Triton has no empty `dims`: a scalar travels as one element.
+    let shape = match (dims.is_empty(), is_batched) {
+        (false, _) => format!("dims: [{}]", dims.join(", ")),
+        (true, false) => "dims: [1]".into(),
+        (true, true) => "dims: [1]\n  reshape { shape: [] }".into(),
+    };
+    format!("  name: {}\n  data_type: TYPE_{}\n  {shape}\n", quoted(&port.name), type_name(graph.dtype(port.value)))
+}
+
+fn type_name(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bool => "BOOL",
+        DType::I8 => "INT8",
+        DType::U8 => "UINT8",
+        DType::I32 => "INT32",
+        DType::I64 => "INT64",
+        DType::F16 => "FP16",
+        DType::F32 => "FP32",
+        DType::F64 => "FP64",
+    }
+}
+
+/// Protobuf's text format reads the escapes of a Rust byte string.
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.as_bytes().escape_ascii())
+}
+
+#[cfg(test)]
+mod tests {
+    use umiak_ir::Builder;
+
+    use super::*;
+
+    #[test]
+    fn the_batch_axis_is_left_out_and_names_stay_text() {
+        let mut b = Builder::new();
+        let x = b.input("x\" }\n", DType::F32, &[None, Some(3), None]).unwrap();
+        let label = b.input("label", DType::I64, &[None]).unwrap();
+        b.output("y", x);
+        b.output("z", label);
+        let text = text("net", "onnxruntime_onnx", 8, &b.finish());
+        assert!(text.contains("name: \"x\\\" }\\n\"\n  data_type: TYPE_FP32\n  dims: [3, -1]\n"), "{text}");
+        assert!(text.contains("data_type: TYPE_INT64\n  dims: [1]\n  reshape { shape: [] }\n"), "{text}");
+        assert!(text.ends_with("dynamic_batching {}\n"));
+    }
+}
