@@ -8,36 +8,60 @@ use crate::rewriter::{Matched, OrDecline, Rewriter, matches, require};
 /// `f(transpose(x))` becomes `transpose(f(x))` for elementwise `f`, so that the transpose meets its
 /// inverse and `f` meets the layer that can absorb it. Channels-last models lose their transposes so.
 pub fn sink_transpose(r: &mut Rewriter, node: &Node) -> Matched<Value> {
-    let data = if node.op.is_pointwise() { &node.inputs[..] } else { &node.inputs[..1] };
-    let transposed = |value: Value| match r.producer(value)? {
-        Node { op: Op::Transpose { perm }, inputs, .. } => Some((perm.clone(), inputs[0])),
-        _ => None,
-    };
-    let (perm, _) = data.iter().filter(|&&x| !r.is_shared(x)).find_map(|&x| transposed(x)).matched()?;
-    matches(perm.len() == r.rank(node.output()))?;
+    let transpose = operand_layout(r, node, |op| matches!(op, Op::Transpose { .. }))?;
+    let Op::Transpose { perm } = &transpose else { return None.matched() };
     require(!r.feeds_matmul, "a matrix product absorbs the transpose")?;
-    let sources: Vec<_> = data.iter().map(|&x| transposed(x).filter(|(own, _)| *own == perm)).collect();
-    matches(data.iter().zip(&sources).all(|(&x, source)| source.is_some() || r.constant(x).is_some()))?;
-
     let mut inverse = vec![0; perm.len()];
     perm.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
+    sink(r, node, &transpose, Op::Transpose { perm: inverse }, perm)
+}
+
+/// `f(squeeze(x))` becomes `squeeze(f(x))` likewise. Paddle wraps each 1-D convolution in an unsqueeze
+/// and a squeeze, which would otherwise part it from its bias, batch norm and activation.
+pub fn sink_squeeze(r: &mut Rewriter, node: &Node) -> Matched<Value> {
+    let squeeze = operand_layout(r, node, |op| matches!(op, Op::Squeeze { .. }))?;
+    let (Op::Squeeze { axes }, rank) = (&squeeze, r.rank(node.output())) else { return None.matched() };
+    matches(rank == 3 && axes.len() == 1 && r.dtype(node.output()).is_float())?;
+    let kept: Vec<_> = (0..=rank).filter(|axis| !axes.contains(axis)).collect();
+    sink(r, node, &squeeze, Op::Unsqueeze { axes: axes.clone() }, &kept)
+}
+
+/// The operands that an elementwise node pairs up by position.
+fn data_operands(node: &Node) -> &[Value] {
+    if node.op.is_pointwise() { &node.inputs } else { &node.inputs[..1] }
+}
+
+/// The one operator of a kind that makes all computed operands, at least one of them for this node alone.
+fn operand_layout(r: &Rewriter, node: &Node, is_of_kind: fn(&Op) -> bool) -> Matched<Op> {
+    let mut sole_producers = data_operands(node).iter().filter_map(|&x| r.sole_producer(x).ok());
+    let layout = sole_producers.find(|producer| is_of_kind(&producer.op)).matched()?;
+    let suits = |&x: &Value| {
+        r.constant(x).is_some()
+            || operand_of(r, x, &layout.op).is_some() && r.rank(x) == r.rank(layout.output())
+    };
+    matches(r.rank(layout.output()) == r.rank(node.output()) && data_operands(node).iter().all(suits))?;
+    Ok(layout.op.clone())
+}
+
+/// Applies `node` before `layout`, whose result has the axes `source_axes` of its operand.
+fn sink(r: &mut Rewriter, node: &Node, layout: &Op, inverse: Op, source_axes: &[usize]) -> Matched<Value> {
     let mut operands = node.inputs.clone();
-    for (operand, source) in operands.iter_mut().zip(sources) {
-        *operand = match source {
-            Some((_, source)) => source,
+    for operand in &mut operands[..data_operands(node).len()] {
+        *operand = match operand_of(r, *operand, layout) {
+            Some(source) => source,
             None if r.ty(*operand).count().is(1) => *operand,
             None => {
-                let padded = r.with_rank(*operand, perm.len())?;
-                r.transpose(padded, &inverse)?
+                let constant = r.with_rank(*operand, source_axes.len())?;
+                r.op(inverse.clone(), &[constant])?
             }
         };
     }
     let op = match node.op {
-        Op::ChannelAffine { axis } => Op::ChannelAffine { axis: perm[axis] },
+        Op::ChannelAffine { axis } => Op::ChannelAffine { axis: source_axes[axis] },
         _ => node.op.clone(),
     };
     let result = r.op(op, &operands)?;
-    Ok(r.transpose(result, &perm)?)
+    Ok(r.op(layout.clone(), &[result])?)
 }
 
 /// A reshape, squeeze or unsqueeze of another becomes one reshape to a constant shape.
@@ -143,6 +167,24 @@ mod tests {
             "sink_transpose",
             &["Transpose", "Conv", "Relu", "Conv", "Tanh", "Add", "Transpose"],
         );
+    }
+
+    #[test]
+    fn one_dimensional_convs_keep_only_their_outer_views() {
+        let graph = graph_of(&[ANY, 4, ANY], |b, x| {
+            let mut y = x;
+            for _ in 0..2 {
+                y = b.unsqueeze(y, &[2])?;
+                y = conv(b, y, 4, 3, 1)?;
+                y = b.squeeze(y, &[2])?;
+                let (bias, scale) = (weights(b, &[4, 1]), weights(b, &[4]));
+                y = b.add(y, bias)?;
+                y = b.op(Op::ChannelAffine { axis: 1 }, &[y, scale, scale])?;
+                y = b.relu(y)?;
+            }
+            Ok(y)
+        });
+        assert_rewrites(&graph, "sink_squeeze", &["Unsqueeze", "Conv", "Relu", "Conv", "Relu", "Squeeze"]);
     }
 
     #[test]

@@ -29,6 +29,12 @@ macro_rules! affine {
     };
 }
 
+macro_rules! elementwise {
+    () => {
+        Op::Unary(_) | Op::Activation(_) | Op::Binary(_) | Op::Cast(_) | Op::ChannelAffine { .. }
+    };
+}
+
 macro_rules! view {
     () => {
         Op::Reshape { .. } | Op::Squeeze { .. } | Op::Unsqueeze { .. }
@@ -54,7 +60,8 @@ pub const SHARED: &[Rule] = &[
     rule!(attention::recognize_attention, Op::MatMul),
     rule!(affine::merge_affines, affine!()),
     rule!(affine::factor_residual_gate, Op::Binary(Add)),
-    rule!(layout::sink_transpose, affine!() | Op::Unary(_) | Op::Activation(_) | Op::Binary(_) | Op::Cast(_)),
+    rule!(layout::sink_transpose, elementwise!()),
+    rule!(layout::sink_squeeze, elementwise!()),
     rule!(layout::merge_views, view!()),
     rule!(layout::pad_without_unit_axes, Op::Squeeze { .. }),
     rule!(layout::squeeze_instead_of_gather, Op::Gather { .. }),
