@@ -20,6 +20,7 @@
 #![warn(missing_docs)]
 
 mod backend;
+mod bench;
 #[doc(hidden)]
 pub mod cli;
 mod dtype;
@@ -34,6 +35,7 @@ mod quantize;
 mod samples;
 mod session;
 mod tensor;
+mod triton;
 mod verify;
 
 pub use backend::Backend;

@@ -155,7 +155,11 @@ pub(crate) fn measure(model: &Model, options: &Options, settings: &Settings) -> 
     let started = Instant::now();
     let mut imported = model.import(options)?;
     let declared = TensorInfo::list(&imported, imported.inputs());
-    let inputs = if settings.feed.is_empty() { made_up(&imported, &declared)? } else { arrange(&declared, &settings.feed)? };
+    let inputs = if settings.feed.is_empty() {
+        made_up(&imported, &declared)?
+    } else {
+        arrange(&declared, &settings.feed)?
+    };
     if settings.quantizes {
         imported = quantized(&imported, &declared, &inputs)?;
     }
@@ -198,23 +202,31 @@ pub(crate) fn measure(model: &Model, options: &Options, settings: &Settings) -> 
 /// A free first axis is a batch of one. Guessing other extents would time the wrong thing.
 fn made_up(graph: &Graph, declared: &[TensorInfo]) -> Result<Vec<Tensor>> {
     let shape = |input: &TensorInfo| {
-        let extents = input.shape.iter().enumerate().map(|(axis, extent)| extent.or((axis == 0).then_some(1)));
+        let extents =
+            input.shape.iter().enumerate().map(|(axis, extent)| extent.or((axis == 0).then_some(1)));
         extents.collect::<Option<Vec<_>>>().ok_or_else(|| {
-            error!(Input, "input {input} has free axes; fix them with --input-shape, or give a file with --input")
+            error!(
+                Input,
+                "input {input} has free axes; fix them with --input-shape, or give a file with --input"
+            )
         })
     };
     random_inputs(graph, &declared.iter().map(shape).collect::<Result<Vec<_>>>()?, 0)
 }
 
 fn random_inputs(graph: &Graph, shapes: &[Vec<usize>], seed: u64) -> Result<Vec<Tensor>> {
-    let fits = |shape: &Vec<usize>| umiak_ir::element_count(shape).is_some_and(|count| count <= MOST_MADE_UP_ELEMENTS);
+    let fits = |shape: &Vec<usize>| {
+        umiak_ir::element_count(shape).is_some_and(|count| count <= MOST_MADE_UP_ELEMENTS)
+    };
     ensure!(shapes.iter().all(fits), Input, "a made-up input can have at most 2^30 elements");
     Ok(samples::with_shapes(graph, shapes, seed))
 }
 
 fn quantized(graph: &Graph, declared: &[TensorInfo], inputs: &[Tensor]) -> Result<Graph> {
     let first_items = |(info, input): (&TensorInfo, &Tensor)| match (info.shape.first(), input.shape()) {
-        (Some(None), [batch, rest @ ..]) => kernels::slice(input, &[], &[&[CALIBRATION_BATCH.min(*batch)], rest].concat()),
+        (Some(None), [batch, rest @ ..]) => {
+            kernels::slice(input, &[], &[&[CALIBRATION_BATCH.min(*batch)], rest].concat())
+        }
         _ => input.clone(),
     };
     let sample = declared.iter().zip(inputs).map(first_items).collect();
@@ -231,7 +243,9 @@ fn host_bytes(field: &str) -> Option<u64> {
 fn errors(graph: &Graph, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<f64>> {
     let error = |(expected, found): (&Tensor, &Tensor)| {
         let measured = difference::measure(found, expected);
-        measured.map(|(error, _)| error).map_err(|fault| error!(Runtime, "an output differs from the CPU's: {fault}"))
+        measured
+            .map(|(error, _)| error)
+            .map_err(|fault| error!(Runtime, "an output differs from the CPU's: {fault}"))
     };
     Evaluator::new(graph.clone()).run(inputs)?.iter().zip(outputs).map(error).collect()
 }

@@ -56,12 +56,15 @@ impl SizeRange {
 
 pub(super) fn measure(
     subject: &Subject,
-    graph: &Graph, inputs: &[Tensor], settings: &Settings) -> Result<SizeReport> {
- let declared = &TensorInfo::list(graph, graph.inputs());
+    graph: &Graph,
+    inputs: &[Tensor],
+    settings: &Settings,
+) -> Result<SizeReport> {
+    let declared = &TensorInfo::list(graph, graph.inputs());
     let positions: Vec<_> =
         settings.size_ranges.iter().map(|range| range.check(declared)).collect::<Result<_>>()?;
     let calls = settings.size_count;
- let mut shapes: Vec<_> = inputs.iter().map(|input| input.shape().to_vec()).collect();
+    let mut shapes: Vec<_> = inputs.iter().map(|input| input.shape().to_vec()).collect();
     let (mut extras, mut host, mut device) = (Vec::new(), Vec::new(), Vec::new());
     for call in 1..=calls {
         for (range, &position) in settings.size_ranges.iter().zip(&positions) {

@@ -32,7 +32,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let probes = [
         (Backend::Cpu, Ok("built in, as is converting to ONNX".to_owned())),
         (Backend::OnnxRuntime, umiak_onnx::availability()),
-        (Backend::Cuda, umiak_cuda::availability()),
+        (Backend::Cuda, umiak_cuda::describe_device()),
         (Backend::TensorRt, umiak_tensorrt::availability()),
     ];
     let findings = probes.map(|(backend, probe)| Finding {

@@ -32,11 +32,14 @@ macro_rules! commands {
     };
 }
 
+mod bench;
 mod build;
 mod completions;
 mod convert;
+mod doctor;
 mod inspect;
 mod ops;
+mod package;
 mod quantize;
 mod run;
 mod verify;
@@ -45,10 +48,13 @@ commands! {
     Convert => convert,
     Build => build,
     Run => run,
+    Bench => bench,
     Verify => verify,
     Quantize => quantize,
+    Package => package,
     Inspect => inspect,
     Ops => ops,
+    Doctor => doctor,
     Completions => completions,
 }
 

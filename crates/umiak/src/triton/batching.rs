@@ -14,7 +14,9 @@ const MAX_ITERATIONS: u64 = 100_000;
 /// softmax over the first axis keeps them), so two requests are run both alone and together.
 pub fn obstacle(graph: &Graph) -> Result<Option<String>> {
     let mut ports = graph.inputs().iter().chain(graph.outputs());
-    if let Some(port) = ports.find(|port| graph.shape(port.value).first().is_none_or(|dim| dim.known().is_some())) {
+    if let Some(port) =
+        ports.find(|port| graph.shape(port.value).first().is_none_or(|dim| dim.known().is_some()))
+    {
         return Ok(Some(format!("the first axis of {} is not dynamic", port.name)));
     }
     let Some(shapes) = samples::fitting_shapes(graph, 1).next().filter(|shapes| !shapes.is_empty()) else {
@@ -34,7 +36,9 @@ pub fn obstacle(graph: &Graph) -> Result<Option<String>> {
         apart.is_some_and(|apart| measure(&runs[2][index], &apart).is_ok_and(|(error, _)| error <= TOLERANCE))
     };
     let mixed = (0..graph.outputs().len()).find(|&index| !is_row_by_row(index));
-    Ok(mixed.map(|index| format!("{} does not have one independent row for each request", graph.outputs()[index].name)))
+    Ok(mixed.map(|index| {
+        format!("{} does not have one independent row for each request", graph.outputs()[index].name)
+    }))
 }
 
 /// Two tensors of one row each, as one batch.

@@ -5,7 +5,8 @@ use umiak_ir::{DType, Graph, Port};
 /// `max_batch_size` is 0 for a model that is not batched.
 pub fn text(name: &str, platform: &str, max_batch_size: usize, graph: &Graph) -> String {
     let is_batched = max_batch_size > 0;
-    let mut text = format!("name: {}\nplatform: \"{platform}\"\nmax_batch_size: {max_batch_size}\n", quoted(name));
+    let mut text =
+        format!("name: {}\nplatform: \"{platform}\"\nmax_batch_size: {max_batch_size}\n", quoted(name));
     for (field, ports) in [("input", graph.inputs()), ("output", graph.outputs())] {
         text.extend(ports.iter().map(|port| format!("{field} {{\n{}}}\n", tensor(graph, port, is_batched))));
     }
@@ -24,7 +25,11 @@ fn tensor(graph: &Graph, port: &Port, is_batched: bool) -> String {
         (true, false) => "dims: [1]".into(),
         (true, true) => "dims: [1]\n  reshape { shape: [] }".into(),
     };
-    format!("  name: {}\n  data_type: TYPE_{}\n  {shape}\n", quoted(&port.name), type_name(graph.dtype(port.value)))
+    format!(
+        "  name: {}\n  data_type: TYPE_{}\n  {shape}\n",
+        quoted(&port.name),
+        type_name(graph.dtype(port.value))
+    )
 }
 
 fn type_name(dtype: DType) -> &'static str {

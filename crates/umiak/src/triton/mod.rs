@@ -28,9 +28,15 @@ pub(crate) struct Package {
 impl Model {
     /// Writes version 1 of the model and its config. Gives the model's folder, and the batch size that
     /// the config allows.
-    pub(crate) fn package(&self, repository: &Path, options: &Options, package: &Package) -> Result<(PathBuf, usize)> {
+    pub(crate) fn package(
+        &self,
+        repository: &Path,
+        options: &Options,
+        package: &Package,
+    ) -> Result<(PathBuf, usize)> {
         let name = &package.name;
-        let is_plain = Path::new(name).file_name().is_some_and(|last| last == name.as_str()) && !name.starts_with('.');
+        let is_plain =
+            Path::new(name).file_name().is_some_and(|last| last == name.as_str()) && !name.starts_with('.');
         ensure!(is_plain, Input, "`{name}` cannot name a folder in the repository; give another --name");
         let folder = repository.join(name);
 
