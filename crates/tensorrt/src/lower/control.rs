@@ -2,11 +2,23 @@
 
 use std::mem;
 
-use umiak_ir::{DType, Node, Result, Tensor};
+use umiak_ir::{Binary, DType, Graph, Node, Op, Result, Tensor, Value};
 
 use super::Lowering;
 use crate::plan::ElementWiseOperation::{And, Less, Max, Sum};
 use crate::plan::{Body, Kind, TensorId};
+
+/// Recognises `if count > 0 { trim(rows, count) } else { constant }`, by which old detectors say that
+/// they found nothing, and gives the trimmed rows and the constant.
+pub fn rows_or_placeholder(graph: &Graph, value: Value) -> Option<(Value, Tensor)> {
+    let choice = graph.producer(value).filter(|node| node.op == Op::If && node.outputs.len() == 1)?;
+    let [rows, placeholder] = [0, 1].map(|side| choice.blocks[side].results[0]);
+    let trim =
+        graph.producer(rows).filter(|node| node.op == Op::Trim && choice.blocks[0].nodes.is_empty())?;
+    let test = graph.producer(choice.inputs[0]).filter(|node| node.op == Op::Binary(Binary::Less))?;
+    let has_rows = graph.uniform_value(test.inputs[0]) == Some(0.0) && test.inputs[1] == trim.inputs[1];
+    Some((rows, graph.constant(placeholder).filter(|_| has_rows)?.clone()))
+}
 
 impl<'a> Lowering<'a> {
     fn body(

@@ -145,7 +145,9 @@ impl Lowering<'_> {
     pub(super) fn trim(&mut self, result: Value, rows: TensorId, count: TensorId) -> TensorId {
         self.padded.insert(result, (rows, count));
         let mut sizes = self.extents_of(rows, result);
-        sizes[0] = Computed(self.unsqueeze(count, [0]));
+        // The builder needs an upper bound for a size that comes from data.
+        let count = Computed(self.unsqueeze(count, [0]));
+        sizes[0] = self.compute(Min, count, sizes[0]);
         self.read(rows, Region::from_origin(sizes), SampleMode::StrictBounds, None)
     }
 }

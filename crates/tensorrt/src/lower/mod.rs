@@ -45,11 +45,11 @@ fn warn_of_narrowing(graph: &Graph) {
     let names: Vec<_> = ports.filter(|port| is_double(&port.value)).map(|port| port.name.as_str()).collect();
     if !names.is_empty() {
         warn!(
-            "TensorRT has no float64: the engine computes in float32, and {} are float32 too",
+            "TensorRT has no float64: the engine uses float32, also for its inputs and outputs ({})",
             names.join(", ")
         );
     } else if let Some(node) = graph.all_nodes().into_iter().find(|node| node.outputs.iter().any(is_double)) {
-        warn!("TensorRT has no float64: the engine computes in float32, first at {}", node.origin);
+        warn!("TensorRT has no float64: the engine uses float32, first at {}", node.origin);
     }
 }
 
@@ -177,7 +177,8 @@ impl<'a> Lowering<'a> {
     fn output(&mut self, port: &Port) -> Output {
         self.origin = Arc::new(Origin { output: port.name.clone(), ..Origin::default() });
         let dtype = self.graph.dtype(port.value);
-        let (rows, count) = match self.padded.get(&port.value) {
+        let (value, placeholder) = control::rows_or_placeholder(self.graph, port.value).unzip();
+        let (rows, count) = match self.padded.get(&value.unwrap_or(port.value)) {
             Some(&(rows, count)) => (rows, Some(count)),
             None => (self.tensor(port.value), None),
         };
@@ -187,7 +188,7 @@ impl<'a> Lowering<'a> {
             let count = self.add(Kind::Identity, &[count]);
             self.bind(&format!("{}.count", binding.name), count)
         });
-        Output { binding, dtype, count }
+        Output { binding, dtype, count, placeholder }
     }
 
     fn block(&mut self, block: &'a Block) -> Result<Vec<TensorId>> {

@@ -17,10 +17,10 @@ impl Plan {
         let restore = |output: &super::Output| {
             let rows = next()?.cast(output.dtype);
             if output.count.is_none() {
-                Ok(rows)
-            } else {
-                Ok(evaluate_op(&Op::Trim, &[&rows, &next()?])?.remove(0))
+                return Ok(rows);
             }
+            let rows = evaluate_op(&Op::Trim, &[&rows, &next()?])?.remove(0);
+            Ok(output.placeholder.clone().filter(|_| rows.is_empty()).unwrap_or(rows))
         };
         self.outputs.iter().map(restore).collect()
     }

@@ -7,7 +7,7 @@ mod text;
 
 use std::sync::Arc;
 
-use umiak_ir::{DType, Origin};
+use umiak_ir::{DType, Origin, Tensor};
 
 pub use layer::*;
 
@@ -46,6 +46,8 @@ pub struct Output {
     pub dtype: DType,
     /// An int64 scalar that says how many rows are real, when the rest are padding.
     pub count: Option<Binding>,
+    /// What the model gives instead of no rows.
+    pub placeholder: Option<Tensor>,
 }
 
 #[derive(Clone, Debug)]

@@ -48,6 +48,23 @@ fn data_dependent_outputs_are_padded_and_counted() {
 }
 
 #[test]
+fn a_placeholder_for_no_rows_stays_outside_the_engine() {
+    for threshold in [0.0, 9.0] {
+        let sample = sample("multiclass_nms", |m| {
+            let x = m.input(&[4, 6], &[0])?;
+            let is_high = m.b.less(threshold, x)?;
+            let any = m.b.reduce_all(Reduction::Max, is_high)?;
+            let count = m.b.select(any, 2, 0)?;
+            let (rows, has_rows) = (m.b.trim(x, count)?, m.b.greater(count, 0)?);
+            let placeholder = m.b.tensor(Tensor::new(&[1, 1], vec![-1.0f32]));
+            m.b.branch(has_rows, |_, has_rows| Ok(vec![if has_rows { rows } else { placeholder }]))
+        });
+        assert!(!Plan::new(&sample.graph).unwrap().to_string().contains("Condition"));
+        assert_matches_evaluator(&*plan_executor(&sample.graph).unwrap(), &sample);
+    }
+}
+
+#[test]
 fn refusals_are_listed_together_with_a_cut_that_builds() {
     let origin = |operator: &str| Origin {
         operator: operator.into(),
