@@ -202,6 +202,10 @@ pub fn rnn(site: &Site, cell: Cell, direction: Direction) -> Spelling {
     };
     let form =
         form.operand(lengths.first().map_or(Operand::Absent, |&lengths| site.cast(lengths, DType::I32)));
+    // OpenVINO's fused kernel ignores the lengths when shapes are dynamic. A clip that changes nothing
+    // makes it use its loop, which honours them.
+    let may_reach_openvino = matches!(site.target, Target::OnnxRuntime | Target::OpenVino);
+    let form = form.with_if(!lengths.is_empty() && may_reach_openvino, "clip", f32::MAX);
     let direction = match direction {
         Direction::Forward => "forward",
         Direction::Reverse => "reverse",
