@@ -1,0 +1,46 @@
+//! Running a model on NumPy arrays or on GPU tensors.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyByteArray, PyCapsule};
+use umiak::Tensor;
+
+use crate::dlpack::{GpuTensor, borrow};
+use crate::host::{bad_input, to_python, work};
+use crate::options::{NamedArray, feed};
+
+/// A type name, a shape and row-major bytes, which NumPy can use in place and write to.
+pub type Array<'py> = (&'static str, Vec<usize>, Bound<'py, PyByteArray>);
+
+pub fn array<'py>(py: Python<'py>, tensor: &Tensor) -> Array<'py> {
+    (tensor.dtype().name(), tensor.shape().to_vec(), PyByteArray::new(py, tensor.bytes()))
+}
+
+#[pyclass(frozen, module = "umiak._native")]
+pub struct Session(pub umiak::Session);
+
+#[pymethods]
+impl Session {
+    /// The inputs and the outputs.
+    fn signature<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        to_python(py, &[self.0.inputs(), self.0.outputs()])
+    }
+
+    fn run<'py>(&self, py: Python<'py>, arrays: Vec<NamedArray>) -> PyResult<Vec<Array<'py>>> {
+        let feed = feed(arrays)?;
+        Ok(work(py, || self.0.run(&feed))?.iter().map(|output| array(py, output)).collect())
+    }
+
+    fn run_on_gpu(
+        &self,
+        py: Python<'_>,
+        capsules: Vec<(String, Bound<'_, PyCapsule>)>,
+    ) -> PyResult<Vec<GpuTensor>> {
+        let device = self.0.cuda().map(umiak_cuda::Session::device);
+        let device =
+            device.ok_or_else(|| bad_input("only the cuda back end takes tensors on a GPU".into()))?;
+        let feed = capsules.iter().map(|(name, capsule)| Ok((name.clone(), borrow(name, capsule, device)?)));
+        let feed = feed.collect::<PyResult<Vec<_>>>()?;
+        let outputs = work(py, || self.0.run_on_device(&feed))?;
+        Ok(outputs.into_iter().map(|tensor| GpuTensor { tensor, device }).collect())
+    }
+}

@@ -1,0 +1,51 @@
+"""Converts PaddlePaddle inference models to ONNX and TensorRT, and runs them, without Paddle.
+
+    model = umiak.load("ch_PP-OCRv4_rec_infer")
+    model.to_onnx("rec.onnx")
+    (scores,) = model.session().run({"x": image})
+
+Work is done without the GIL, and Ctrl-C interrupts it. Warnings go to the logger `umiak`.
+"""
+
+from umiak import _libraries, _native
+from umiak._errors import (
+    BackendError,
+    Error,
+    FileError,
+    InputError,
+    ModelError,
+    UnavailableError,
+    UnsupportedError,
+)
+from umiak._model import Model, Quantized, load
+from umiak._native import GpuTensor, Onnx
+from umiak._session import Session
+from umiak._types import Difference, Inspection, LayerError, Options, Refusal, TensorInfo, Trial, Verification
+
+__version__: str = _native.VERSION
+
+__all__ = [
+    "BackendError",
+    "Difference",
+    "Error",
+    "FileError",
+    "GpuTensor",
+    "InputError",
+    "Inspection",
+    "LayerError",
+    "Model",
+    "ModelError",
+    "Onnx",
+    "Options",
+    "Quantized",
+    "Refusal",
+    "Session",
+    "TensorInfo",
+    "Trial",
+    "UnavailableError",
+    "UnsupportedError",
+    "Verification",
+    "load",
+]
+
+_libraries.search_import_path()

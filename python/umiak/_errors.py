@@ -1,0 +1,29 @@
+"""The exceptions."""
+
+
+class Error(Exception):
+    """The base of Umiak's exceptions. Its message names the place and the cause."""
+
+
+class ModelError(Error):
+    """The model is damaged, inconsistent or past a limit."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but uses something that Umiak or the chosen back end lacks."""
+
+
+class InputError(Error, ValueError):
+    """An input tensor or an option does not suit the model."""
+
+
+class UnavailableError(Error):
+    """A library or device that the back end needs is missing."""
+
+
+class BackendError(Error, RuntimeError):
+    """A back end failed while building or running."""
+
+
+class FileError(Error, OSError):
+    """A file could not be read or written."""

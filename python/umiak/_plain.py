@@ -1,0 +1,81 @@
+"""Turns arguments into the plain data that the native module takes, and its results back.
+
+NumPy is imported only where it is used, so that the `umiak` command starts quickly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from umiak._errors import InputError
+from umiak._types import Feed, Options, Profile
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from umiak._native import Array, NamedArray
+
+
+def by_name(feed: Feed, names: Sequence[str]) -> Mapping[str, Any]:
+    if isinstance(feed, Mapping):
+        return feed
+    tensors = feed if isinstance(feed, list | tuple) else [feed]
+    if len(tensors) != len(names):
+        raise InputError(f"the model has {len(names)} inputs ({', '.join(names)}), but got {len(tensors)}")
+    return dict(zip(names, tensors, strict=True))
+
+
+def named_array(name: str, tensor: Any) -> NamedArray:
+    import numpy as np
+
+    array = np.asarray(tensor)
+    little_endian = array.astype(array.dtype.newbyteorder("<"), copy=False)
+    return name, array.dtype.name, array.shape, little_endian.tobytes()
+
+
+def feed(given: Feed, names: Sequence[str]) -> list[NamedArray]:
+    return [named_array(name, tensor) for name, tensor in by_name(given, names).items()]
+
+
+def to_numpy(array: Array) -> NDArray[Any]:
+    import numpy as np
+
+    dtype, shape, data = array
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def strings(given: Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _shape(name: str, extents: Sequence[int | None]) -> list[int | None]:
+    if any(extent is not None and extent < -1 for extent in extents):
+        raise InputError(f"the shape {list(extents)} of {name!r} has a negative extent; a free axis is -1")
+    return [None if extent == -1 else extent for extent in extents]
+
+
+def ranges(profiles: Profile | Sequence[Profile]) -> list[tuple[Any, ...]]:
+    listed = [profiles] if isinstance(profiles, Mapping) else profiles
+    rows = [(name, *bounds) for profile in listed for name, bounds in profile.items()]
+    for name, *bounds in rows:
+        if len(bounds) != 3 or any(isinstance(bound, int) for bound in bounds):
+            raise InputError(f"the range of {name!r} must be three lists: the least, usual and greatest")
+    return rows
+
+
+def options(given: Options, names: Sequence[str]) -> dict[str, Any]:
+    known = Options.__annotations__.keys()
+    if unknown := given.keys() - known:
+        raise TypeError(f"unknown option {', '.join(sorted(unknown))}; the options are {', '.join(known)}")
+    return {
+        "input_shapes": [(name, _shape(name, x)) for name, x in given.get("input_shapes", {}).items()],
+        "outputs": strings(given.get("outputs", ())),
+        "custom_ops": list(given.get("custom_ops", {}).items()),
+        "precision": given.get("precision", "fp32"),
+        "keep_fp32": strings(given.get("keep_fp32", ())),
+        "samples": [feed(sample, names) for sample in given.get("samples", ())],
+        "optimize": given.get("optimize", True),
+        "device": given.get("device", 0),
+        "tune": given.get("tune", False),
+    }
