@@ -7,6 +7,9 @@ use umiak_ir::{
     Builder, DType, LoopStep, Op, PadMode, Reduction, Result, Tensor, Value, bail, ensure, operands,
 };
 
+/// A longer array is packed, since every write copies the list.
+const MAX_LISTED: usize = 4096;
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum TensorArray {
     Items(Vec<Value>),
@@ -103,7 +106,7 @@ impl TensorArray {
     /// The array with `value` at `index`, grown as needed.
     pub fn write(&self, b: &mut Builder, index: Value, value: Value) -> Result<Self> {
         if let (Self::Items(items), Some(position)) = (self, b.uniform_value(index))
-            && (0.0..=items.len() as f64).contains(&position)
+            && (0.0..=items.len().min(MAX_LISTED) as f64).contains(&position)
         {
             let (before, rest) = items.split_at(position as usize);
             return Ok(Self::Items([before, &[value], rest.get(1..).unwrap_or_default()].concat()));

@@ -8,7 +8,9 @@ pub(crate) const GRAPH_BYTES: usize = 1 << 30;
 pub(crate) const OPERATORS: usize = 1_000_000;
 /// Variables in a model.
 pub(crate) const VARIABLES: usize = 4 * OPERATORS;
-/// Attributes or operand slots of one operator.
+/// Operands of all operators together.
+pub(crate) const OPERANDS: usize = 16 * OPERATORS;
+/// Attributes or operand slots of one operator, inputs of a model, and bytes in a PIR name.
 pub(crate) const FIELDS: usize = 4096;
 /// Branches and loops inside one another.
 pub(crate) const NESTING: usize = 64;
@@ -22,6 +24,12 @@ pub(crate) const SEEDED_ELEMENTS: usize = u32::MAX as usize;
 pub(crate) const SKETCHED_ELEMENTS: usize = 4096;
 /// Entries of an archive.
 pub(crate) const ARCHIVE_ENTRIES: usize = 100_000;
+
+/// How many conversions a model of so many operators may take. The body of a loop is converted a few
+/// times, and so that of a deeply nested one very often.
+pub(crate) fn conversions(operators: usize) -> usize {
+    200_000 + 16 * operators
+}
 
 /// Refuses a `count` of `things` that is over `limit`.
 pub(crate) fn check(count: usize, limit: usize, things: &str) -> Result<()> {

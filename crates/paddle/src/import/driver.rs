@@ -6,10 +6,10 @@ use std::sync::Arc;
 use umiak_ir::{Builder, Error, ErrorKind, Origin, Result, Unsupported, Value, bail, ensure, error};
 
 use super::custom::{self, CustomOp};
-use crate::Format;
 use crate::code::{COPY, IF, Operation, VarId, WHILE};
 use crate::convert::{Binding, Converter, Operand, Outputs, PaddleOp, Setting};
 use crate::ops::{self, Row};
+use crate::{Format, limits};
 
 pub(super) struct Driver<'a> {
     pub(super) setting: Setting<'a>,
@@ -18,11 +18,14 @@ pub(super) struct Driver<'a> {
     pub(super) bindings: Vec<Option<Binding>>,
     /// By the operation's place, since a loop's body is converted more than once.
     pub(super) refusals: Vec<((usize, usize), Unsupported)>,
+    conversions_left: usize,
 }
 
 impl<'a> Driver<'a> {
     pub fn new(setting: Setting<'a>, custom_ops: &'a [CustomOp]) -> Self {
-        Self { setting, custom_ops, bindings: vec![None; setting.code.variables.len()], refusals: Vec::new() }
+        let (bindings, mut operators) = (vec![None; setting.code.variables.len()], 0);
+        setting.code.walk(&mut |_| operators += 1);
+        Self { setting, custom_ops, bindings, refusals: Vec::new(), conversions_left: limits::conversions(operators) }
     }
 
     pub fn has_refusals(&self) -> bool {
@@ -61,6 +64,8 @@ impl<'a> Driver<'a> {
     /// Converts the live operations. It notes those that are unsupported and goes on.
     pub fn block(&mut self, b: &mut Builder, block: &'a [Operation]) -> Result<()> {
         for operation in block.iter().filter(|operation| self.setting.usage.is_live(operation)) {
+            ensure!(self.conversions_left > 0, Model, "its loops nest too deeply to work out their shapes");
+            self.conversions_left -= 1;
             let origin = self.origin(operation);
             b.set_origin(origin.clone());
             let Err(error) = self.operation(b, operation) else { continue };

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
-use umiak_ir::{Result, bail, error};
+use umiak_ir::{Error, Result, bail, error};
 
 use crate::code::{Attribute, Declared};
 use crate::element::ElementType;
@@ -18,9 +18,38 @@ use crate::limits;
 
 pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| match error.is_eof() {
-        true => error!(Model, "its JSON ends early; the file is probably cut short"),
+        true => cut_short(),
         false => error!(Model, "its JSON is not a valid Paddle program ({error})"),
     })
+}
+
+pub(super) fn cut_short() -> Error {
+    error!(Model, "its JSON ends early; the file is probably cut short")
+}
+
+/// Refuses blocks that nest too deeply in one pass, where parsing would go over the inner ones again and again.
+pub(super) fn check_depth(text: &str) -> Result<()> {
+    /// An operator, its regions, a region, its blocks, a block, and its operators.
+    const BRACKETS_PER_BLOCK: usize = 6;
+    if memchr::memmem::find_iter(text.as_bytes(), b"\"regions\"").nth(limits::NESTING).is_none() {
+        return Ok(());
+    }
+    let (mut bytes, mut depth, mut is_quoted) = (text.bytes(), 0usize, false);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b']' | b'}' if !is_quoted => depth = depth.saturating_sub(1),
+            b'[' | b'{' if !is_quoted => {
+                depth += 1;
+                // The innermost operator's types and attributes take up to two levels' worth.
+                let levels = (depth / BRACKETS_PER_BLOCK).saturating_sub(2);
+                limits::check(levels, limits::NESTING, "levels of nested blocks")?;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// A JSON array that is refused as soon as it grows past the limit on lists.

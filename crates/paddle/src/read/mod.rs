@@ -94,6 +94,7 @@ fn check_interface(code: &Code) -> Result<()> {
         Model,
         "it has no outputs (no `fetch`), so it is not an inference model; export one with paddle.jit.save"
     );
+    limits::check(code.inputs.len().max(code.outputs.len()), limits::FIELDS, "inputs or outputs")?;
     let mut names = FxHashSet::default();
     for &id in &code.inputs {
         let input = &code[id];

@@ -19,6 +19,11 @@ pub(super) fn read(text: &str) -> Result<Code> {
     let operators = memchr::memmem::find_iter(text.as_bytes(), br#""O""#).take(limits::OPERATORS + 1);
     limits::check(operators.count(), limits::OPERATORS, "operators")?;
 
+    json::check_depth(text)?;
+    if !text.trim_end().ends_with('}') {
+        return Err(json::cut_short());
+    }
+
     let json::File { base_code: Some(base), program: Some(program) } = json::parse(text)? else {
         bail!(
             Model,
@@ -51,6 +56,8 @@ struct Reader<'a> {
     types: FxHashMap<&'a str, Type>,
     fetches: Vec<(i64, (String, VarId))>,
     blocks_read: usize,
+    /// Counted because each use of a list repeats all of its items.
+    operands_read: usize,
     depth: usize,
 }
 
@@ -88,6 +95,7 @@ impl<'a> Reader<'a> {
             let (.., name): (IgnoredAny, IgnoredAny, IgnoredAny, String) = json::parse(op.attributes.get())?;
             return self.parameter(&json::parse(op.outputs.get())?, name);
         }
+        limits::check(op.kind.len(), limits::FIELDS, "bytes in a name")?;
         let mut operation = Operation { kind: operator_name(&op.kind), place, ..Operation::default() };
         operation.attributes = attributes(op.attributes)?;
         for input in &op.inputs.0 {
@@ -100,9 +108,11 @@ impl<'a> Reader<'a> {
                 place.0,
                 input.id
             );
-            operation.inputs.push(Slot::positional(self.values.get(&input.id).cloned().unwrap_or_default()));
+            let variables = self.values.get(&input.id).cloned().unwrap_or_default();
+            self.operands_read += variables.len();
+            limits::check(self.operands_read, limits::OPERANDS, "operands")?;
+            operation.inputs.push(Slot::positional(variables));
         }
-        limits::check(operation.reads().count(), limits::OPERATORS, "operands in one operator")?;
         let results = json::parse::<List<Definition>>(op.outputs.get())?.0;
         match operation.kind.as_str() {
             "data" | "feed" | "builtin.parameter" => self.source(&operation, &op, &results),
@@ -154,6 +164,7 @@ impl<'a> Reader<'a> {
     }
 
     fn define_named(&mut self, value: &Definition<'a>, name: String) -> Result<VarId> {
+        limits::check(name.len(), limits::FIELDS, "bytes in a name")?;
         let [id] = self.define(value, "")?[..] else { bail!(Model, "`{name}` is a list, not a tensor") };
         self.code[id].name = name;
         Ok(id)
@@ -315,6 +326,7 @@ fn overwritten_operand(kind: &str) -> Option<usize> {
         ["batch_norm", "quantize", "moving_average", "rnn"].iter().any(|x| kind.contains(x));
     match kind {
         "assign_out_" => Some(1),
+        "array_pop" => Some(0),
         "share_data_" => None,
         _ => (kind.ends_with('_') && !keeps_statistics).then_some(0),
     }
