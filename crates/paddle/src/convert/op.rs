@@ -105,6 +105,11 @@ impl<'a> PaddleOp<'a> {
         self.is_legacy() && self.setting.code.version < 2_005_000
     }
 
+    /// Whether the file is from before Paddle 3.1, which changed how floats are rounded and compared.
+    pub fn is_before_3_1(&self) -> bool {
+        self.is_legacy() || self.setting.code.version < 2
+    }
+
     pub fn input(&self, name: &str) -> Result<Value> {
         self.optional_input(name)?
             .ok_or_else(|| error!(Model, "its operand `{}` is missing", self.spelling(name)))

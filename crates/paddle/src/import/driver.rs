@@ -25,7 +25,13 @@ impl<'a> Driver<'a> {
     pub fn new(setting: Setting<'a>, custom_ops: &'a [CustomOp]) -> Self {
         let (bindings, mut operators) = (vec![None; setting.code.variables.len()], 0);
         setting.code.walk(&mut |_| operators += 1);
-        Self { setting, custom_ops, bindings, refusals: Vec::new(), conversions_left: limits::conversions(operators) }
+        Self {
+            setting,
+            custom_ops,
+            bindings,
+            refusals: Vec::new(),
+            conversions_left: limits::conversions(operators),
+        }
     }
 
     pub fn has_refusals(&self) -> bool {

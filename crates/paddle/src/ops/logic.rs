@@ -5,7 +5,7 @@ use umiak_ir::{Binary, Builder, DType, Reduction, Result, Unary, Value, error};
 use super::arithmetic::{XY, operands, promote};
 use crate::convert::{Operator, PaddleOp};
 
-/// Floats closer than this are equal in Paddle 2.
+/// Floats closer than this are equal up to Paddle 3.0.
 const LEGACY_TOLERANCE: f64 = 1e-8;
 
 const TOLERANCES: &str = "x|Input y|Other rtol atol -> out";
@@ -40,7 +40,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 fn equal(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x, y) = operands(b, op)?;
     let same = b.equal(x, y)?;
-    if !op.is_legacy() || !matches!(b.dtype(x), DType::F32 | DType::F64) {
+    if !op.is_before_3_1() || !matches!(b.dtype(x), DType::F32 | DType::F64) {
         return Ok(same);
     }
     let difference = b.sub(x, y)?;

@@ -80,7 +80,7 @@ fn truncate(b: &mut Builder, x: Value) -> Result<Value> {
     b.select(is_negative, up, down)
 }
 
-/// Ties go away from zero in Paddle 2, and to the even neighbour in Paddle 3.
+/// Ties go away from zero up to Paddle 3.0, and to the even neighbour since.
 fn round(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x, decimals) = (op.input("x")?, op.attr_or("decimals", 0.0)?);
     if decimals >= 0.0 && !b.dtype(x).is_float() {
@@ -88,7 +88,7 @@ fn round(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     }
     let (shift, real) = (10f64.powf(decimals), as_float(b, x)?);
     let shifted = b.mul(real, shift)?;
-    let rounded = if op.is_legacy() { round_half_away(b, shifted)? } else { b.round(shifted)? };
+    let rounded = if op.is_before_3_1() { round_half_away(b, shifted)? } else { b.round(shifted)? };
     let restored = b.div(rounded, shift)?;
     b.cast(restored, b.dtype(x))
 }

@@ -44,24 +44,29 @@ fn from_store(store: &Store, graph: &Path, weights: Option<&Path>) -> Result<Pro
     if let Some(path) = weights.map(Path::to_owned).or_else(|| store.weights_beside(graph)) {
         store.read(&path).and_then(|file| attach_combined(&mut program, file)).context(|| path.display())?;
         program.files.push(path);
-    } else if graph.extension().is_none() {
+    } else {
         for (path, tensor) in weights::attach_separate(&mut program.code, store, graph)? {
             program.files.push(path);
             program.contents.1.push(tensor);
         }
-        program.weights_hint =
-            Some("its folder has neither __params__ nor a file of the parameter's name".into());
-    } else {
-        let mut hint = format!("{} does not exist", locate::usual_weights(graph).display());
-        if store.has(&graph.with_extension("pdparams")) {
-            hint += ", and the .pdparams beside the graph is a training checkpoint, which cannot replace it";
-        }
-        program.weights_hint = Some(hint);
+        program.weights_hint = Some(weights_hint(store, graph, program.files.len() > 1));
     }
     if let Store::Archive { path, .. } = store {
         program.files = vec![path.clone()];
     }
     Ok(program)
+}
+
+/// Why a parameter may be missing, when no file holds them all.
+fn weights_hint(store: &Store, graph: &Path, has_separate_files: bool) -> String {
+    if has_separate_files || graph.extension().is_none() {
+        return "its folder has neither __params__ nor a file of the parameter's name".into();
+    }
+    let mut hint = format!("{} does not exist", locate::usual_weights(graph).display());
+    if store.has(&graph.with_extension("pdparams")) {
+        hint += ", and the .pdparams beside the graph is a training checkpoint, which cannot replace it";
+    }
+    hint
 }
 
 fn without_weights(graph: Bytes, label: String) -> Result<Program> {

@@ -93,7 +93,22 @@ impl<'a> Reader<'a> {
     fn op(&mut self, op: json::Op<'a>, place: (usize, usize), region: &mut Region) -> Result<()> {
         if op.kind == "p" {
             let (.., name): (IgnoredAny, IgnoredAny, IgnoredAny, String) = json::parse(op.attributes.get())?;
-            return self.parameter(&json::parse(op.outputs.get())?, name);
+            let value = json::parse(op.outputs.get())?;
+            let flags: List<i64> = json::parse(op.output_attributes.map_or("[]", RawValue::get))?;
+            if flags.0.first() != Some(&0) {
+                return self.parameter(&value, name);
+            }
+            // One that is not persistable, such as the dropout state of an LSTM, has no stored value.
+            let outputs = vec![Slot::positional(vec![self.define_named(&value, name)?])];
+            let attributes = vec![("shape".into(), Attribute::Ints(vec![0]))];
+            region.operations.push(Operation {
+                kind: "empty".into(),
+                place,
+                outputs,
+                attributes,
+                ..Operation::default()
+            });
+            return Ok(());
         }
         limits::check(op.kind.len(), limits::FIELDS, "bytes in a name")?;
         let mut operation = Operation { kind: operator_name(&op.kind), place, ..Operation::default() };

@@ -44,7 +44,7 @@ pub(super) fn attach_combined(code: &mut Code, mut file: Bytes) -> Result<()> {
     Ok(())
 }
 
-/// Reads Paddle 1.x's one file for each parameter, and returns those that are there, with their tensors.
+/// Reads one file for each parameter, as Paddle 1.x saves them by default, and returns those that are there, with their tensors.
 pub(super) fn attach_separate(code: &mut Code, store: &Store, graph: &Path) -> Result<Vec<(PathBuf, Bytes)>> {
     let mut files = Vec::new();
     for id in parameters_by_name(code) {
@@ -94,13 +94,12 @@ fn attach(parameter: &mut Variable, file: &mut Bytes) -> Result<()> {
     Ok(())
 }
 
-/// Element types are not compared: quantizers store weights in another type than the graph declares.
+/// Quantizers store weights in another type than the graph declares, and scales with further axes of
+/// extent 1 or with no declared shape at all, so only the longer axes are compared.
 fn fits(declared: &Declared, stored: &Declared) -> bool {
-    let is_single = |dims: &[i64]| dims.iter().all(|&dim| dim == 1);
-    let same_extents = declared.dims.iter().zip(&stored.dims).all(|(&want, &have)| want == have || want < 0);
-    (declared.dims.len() == stored.dims.len() && same_extents)
-        || (is_single(&declared.dims) && is_single(&stored.dims))
-        || (declared.dims.is_empty() && stored.dims.len() == 1) // observers' scales are declared without a shape
+    let long = |dims: &[i64]| dims.iter().copied().filter(|&dim| dim != 1).collect::<Vec<_>>();
+    let is_open = declared.dims.contains(&-1) || (declared.dims.is_empty() && stored.dims.len() == 1);
+    is_open || long(&declared.dims) == long(&stored.dims)
 }
 
 fn next_tensor(file: &mut Bytes) -> Result<(Declared, Bytes)> {

@@ -40,6 +40,17 @@ fn paddle_1_folders_are_read() {
 }
 
 #[test]
+fn a_parameter_that_is_not_persistable_has_no_stored_value() {
+    let mut file: serde_json::Value = serde_json::from_slice(&pir::affine()).unwrap();
+    let mut state = pir::parameter(9, "dropout_state", &[]);
+    state["OA"] = serde_json::json!([0, 1, 0]);
+    file["program"]["regions"][0]["blocks"][0]["ops"].as_array_mut().unwrap().insert(0, state);
+    assert_is_affine(
+        folder(&[("m.json", file.to_string().as_bytes()), ("m.pdiparams", &affine_weights())]).path(),
+    );
+}
+
+#[test]
 fn a_published_archive_is_read_in_place() {
     let tar = archive(&[
         ("det_infer/._inference.pdmodel", b"\0\x05\x16\x07"),

@@ -54,7 +54,12 @@ fn deep_nesting_is_refused() {
 #[test]
 fn loops_that_would_be_converted_endlessly_often_are_refused() {
     // Each level finds that `y` need not be carried, and starts over.
-    let level = |inner| [legacy::op("assign", "X=y -> Out=y", &[]), legacy::op("while", "Condition=x ->", &[legacy::sub_block(inner)])];
+    let level = |inner| {
+        [
+            legacy::op("assign", "X=y -> Out=y", &[]),
+            legacy::op("while", "Condition=x ->", &[legacy::sub_block(inner)]),
+        ]
+    };
     let start = [legacy::op("mean", "X=x -> Out=x", &[]), legacy::op("assign", "X=x -> Out=y", &[])];
     let blocks = (2..60).flat_map(|inner| field(1, &level(inner).concat())).chain(field(1, &level(0)[0]));
     let graph = legacy::main_block(&[start, level(1)].concat()).into_iter().chain(blocks).collect();

@@ -138,7 +138,8 @@ fn resize(
 }
 
 fn has_no_lone_output(b: &Builder, to: &Target) -> bool {
-    let are_at_least_two = |value: Value| b.constant(value).is_some_and(|x| x.to_f32s().iter().all(|&x| x >= 2.0));
+    let are_at_least_two =
+        |value: Value| b.constant(value).is_some_and(|x| x.to_f32s().iter().all(|&x| x >= 2.0));
     are_at_least_two(to.sizes) || (to.is_scaled && to.scales.is_some_and(are_at_least_two))
 }
 
