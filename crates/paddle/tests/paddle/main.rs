@@ -6,3 +6,4 @@ mod hostile;
 mod mistakes;
 mod models;
 mod options;
+mod quantization;

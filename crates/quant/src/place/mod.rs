@@ -6,7 +6,7 @@ mod sites;
 mod tests;
 mod unsigned;
 
-use umiak_ir::{Graph, Op, Result, Verbatim, rebuild};
+use umiak_ir::{DType, Graph, Op, Result, Verbatim, rebuild};
 
 use self::sites::Sites;
 use crate::fold::fold;
@@ -61,12 +61,11 @@ pub fn place(graph: Graph, options: PlaceOptions) -> Result<Graph> {
 fn quantize_at(graph: &Graph, sites: &Sites) -> Result<Graph> {
     rebuild(graph, |r, node| {
         if let Some(step) = quantize_step(graph, node) {
+            // What was just dequantized with this step need not be rounded again.
             let input = r.mapped(node.inputs[0])?;
-            let levels = r.producer(input).filter(|_| dequantized_step(r, input) == Some(step));
-            return Ok(levels
-                .map(|node| node.inputs[0])
-                .filter(|&levels| r.dtype(levels) == graph.dtype(node.output()))
-                .map(|levels| vec![levels]));
+            let dequantize = r.producer(input).filter(|_| dequantized_step(r, input) == Some(step));
+            let levels = dequantize.map(|node| node.inputs[0]).filter(|&levels| r.dtype(levels) == DType::I8);
+            return Ok(levels.map(|levels| vec![levels]));
         }
         let Some(step) = node.outputs.first().and_then(|&output| sites.step(output)) else { return Ok(None) };
         let inputs = r.mapped_all(&node.inputs)?;

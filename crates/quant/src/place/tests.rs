@@ -167,3 +167,24 @@ fn steps_pass_through_concat_and_reshape_without_changing_results() {
     assert_eq!(operators(&spread), "Q DQ Conv Q DQ Conv Q DQ Concat Q DQ Reshape Q DQ");
     assert_eq!(difference(&graph, &spread), 0.0);
 }
+
+#[test]
+fn a_linear_layers_bias_is_rounded_only_where_the_model_is_calibrated() {
+    for (range, expected) in [(None, DType::F32), (Some(9.0), DType::I32)] {
+        let graph = graph_of(|net, x| {
+            let (weight, bias) =
+                (Weight::rounded(&net.weight(&[6, 5]), 1)?.build(&mut net.b)?, net.weight(&[5]));
+            let b = &mut net.b;
+            let (rows, bias) = (b.reshape(x, &[-1, 6])?, b.tensor(bias));
+            let rows = round_trip(b, rows, 0.02)?;
+            let product = b.matmul(rows, weight)?;
+            let sum = b.add(product, bias)?;
+            range.into_iter().for_each(|range| b.set_range(sum, range));
+            Ok(sum)
+        });
+        let shaped = placed(&graph, Target::OnnxRuntime);
+        let bias = shaped.producer(shaped.outputs()[0].value).unwrap().inputs[1];
+        assert_eq!(shaped.dtype(shaped.producer(bias).map_or(bias, |node| node.inputs[0])), expected);
+        assert!(difference(&graph, &shaped) < 1e-4);
+    }
+}

@@ -2,6 +2,7 @@
 
 mod convert;
 mod describe;
+mod quantize;
 mod run;
 
 use std::ffi::OsStr;

@@ -2,7 +2,7 @@
 
 use crate::{MODEL, Outcome, Sandbox, repository};
 
-fn floats(npy: &[u8]) -> Vec<f32> {
+pub fn floats(npy: &[u8]) -> Vec<f32> {
     let start = 10 + usize::from(u16::from_le_bytes([npy[8], npy[9]]));
     npy[start..].chunks(4).map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap())).collect()
 }

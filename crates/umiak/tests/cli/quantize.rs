@@ -1,0 +1,124 @@
+//! `umiak quantize`, and what the other commands do with its result.
+
+use crate::run::floats;
+use crate::{MODEL, Sandbox, repository};
+
+/// A sandbox with a folder of samples, and the model quantized as `small.umiak`.
+fn quantized(flags: &[&str]) -> (Sandbox, serde_json::Value) {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("data")).unwrap();
+    std::fs::copy(sandbox.path("image.npy"), sandbox.path("data/first.npy")).unwrap();
+    std::fs::write(sandbox.path("data/._first.npy"), "left by macOS").unwrap();
+    let words = [&["quantize", MODEL, "--data", "data", "-o", "small.umiak", "--json"], flags].concat();
+    let report = serde_json::from_str(&sandbox.umiak(&words).succeeds().stdout).unwrap();
+    (sandbox, report)
+}
+
+/// How far the model's scores are from those of Paddle's float model.
+fn deviation(sandbox: &Sandbox, model: &str, backend: &str) -> f32 {
+    sandbox
+        .umiak(&["run", model, "--backend", backend, "--input", "image.npy", "--output-dir", "out"])
+        .succeeds();
+    let expected = floats(&std::fs::read(repository().join("examples/stripes/expected.npy")).unwrap());
+    let actual = floats(&sandbox.read("out/output_0.npy"));
+    assert_eq!(actual.len(), expected.len());
+    actual.iter().zip(expected).map(|(a, e)| (a - e).abs()).max_by(f32::total_cmp).unwrap()
+}
+
+fn count(file: &[u8], word: &str) -> usize {
+    file.windows(word.len()).filter(|window| *window == word.as_bytes()).count()
+}
+
+fn in_int8(report: &serde_json::Value) -> usize {
+    report["layers"].as_array().unwrap().iter().filter(|layer| layer["quantized"] == true).count()
+}
+
+#[test]
+fn each_method_gives_a_model_that_runs_and_converts() {
+    for method in ["min-max", "percentile", "mse"] {
+        let (sandbox, report) = quantized(&["--method", method]);
+        assert_eq!(in_int8(&report), 3);
+        let deviation = deviation(&sandbox, "small.umiak", "cpu");
+        assert!(deviation > 0.0 && deviation < 0.02, "{method}: {deviation}");
+        sandbox.umiak(&["convert", "small.umiak", "-o", "small.onnx"]).succeeds();
+        assert!(count(&sandbox.read("small.onnx"), "DequantizeLinear") >= 6);
+    }
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime"]
+fn onnx_runtime_runs_the_quantized_model() {
+    assert!(deviation(&quantized(&[]).0, "small.umiak", "onnxruntime") < 0.02);
+}
+
+#[test]
+fn max_error_leaves_layers_in_float() {
+    let (sandbox, report) = quantized(&["--max-error", "0"]);
+    assert_eq!(in_int8(&report), 0);
+    assert!(report["layers"][0]["sensitivity"].as_f64().unwrap() > 0.0);
+    assert!(deviation(&sandbox, "small.umiak", "cpu") < 1e-5);
+}
+
+#[test]
+fn a_folder_can_be_the_output_unless_it_holds_the_float_model() {
+    let (sandbox, _) = quantized(&[]);
+    sandbox.umiak(&["quantize", MODEL, "--data", "data", "-o", "data"]).succeeds();
+    assert_eq!(deviation(&sandbox, "data", "cpu"), deviation(&sandbox, "small.umiak", "cpu"));
+    sandbox.umiak(&["quantize", MODEL, "--data", "data", "-o", MODEL]).fails(1, &["holds the float model"]);
+}
+
+#[test]
+fn per_channel_steps_are_refused_below_opset_13() {
+    let words = ["convert", "small.umiak", "-o", "old.onnx", "--opset", "12"];
+    quantized(&[]).0.umiak(&words).fails(1, &["conv2d", "needs opset 13"]);
+}
+
+#[test]
+fn the_calibration_cache_names_tensors_of_a_float_file() {
+    let (sandbox, _) = quantized(&["--method", "min-max"]);
+    sandbox
+        .umiak(&["convert", "small.umiak", "-o", "float.onnx", "--calibration-cache", "steps.txt"])
+        .succeeds();
+    let (onnx, cache) = (sandbox.read("float.onnx"), String::from_utf8(sandbox.read("steps.txt")).unwrap());
+    assert_eq!(count(&onnx, "uantizeLinear"), 0);
+    let largest =
+        floats(&sandbox.read("image.npy")).into_iter().fold(0.0f32, |largest, x| largest.max(x.abs()));
+    assert!(cache.contains(&format!("\nimage: {:08x}\n", (largest / 127.0).to_bits())), "{cache}");
+    assert!(cache.lines().skip(1).all(|line| count(&onnx, line.rsplit_once(": ").unwrap().0) > 0));
+
+    sandbox
+        .umiak(&["convert", MODEL, "-o", "a.onnx", "--calibration-cache", "a.txt"])
+        .fails(1, &["not quantized"]);
+    assert!(!sandbox.path("a.onnx").exists());
+}
+
+#[test]
+fn mistakes_name_their_cause() {
+    let (sandbox, _) = quantized(&[]);
+    let quantize = |model, data, output| sandbox.umiak(&["quantize", model, "--data", data, "-o", output]);
+    quantize(MODEL, MODEL, "a.umiak").fails(1, &["no .npy or .npz file"]);
+    quantize(MODEL, "absent", "a.umiak").fails(1, &["absent"]);
+    quantize(MODEL, "data", "data/first.npy").fails(1, &["one of the inputs"]);
+    quantize("small.umiak", "data", "a.umiak").fails(1, &["already quantized"]);
+    sandbox.write_npy("data/second.npy", "<f4", "(1,)", &[0; 4]);
+    quantize(MODEL, "data", "a.umiak").fails(1, &["second.npy", "image"]);
+    assert!(!sandbox.path("a.umiak").exists());
+}
+
+#[test]
+fn a_damaged_or_newer_file_is_refused() {
+    let (sandbox, _) = quantized(&[]);
+    let whole = sandbox.read("small.umiak");
+    let changed = |position: usize, byte: u8| [&whole[..position], &[byte], &whole[position + 1..]].concat();
+    let cases = [
+        (whole[..10].to_vec(), "truncated"),
+        (whole[..whole.len() - 1].to_vec(), "truncated"),
+        (changed(19, 0xff), "truncated"),
+        (changed(8, 2), "format version 2"),
+        (changed(20, b'?'), "ranges are damaged"),
+    ];
+    for (content, cause) in cases {
+        std::fs::write(sandbox.path("bad.umiak"), content).unwrap();
+        sandbox.umiak(&["inspect", "bad.umiak"]).fails(1, &["bad.umiak", cause]);
+    }
+}
