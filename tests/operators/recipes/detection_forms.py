@@ -1,7 +1,6 @@
 """Further attribute forms of the detection operators."""
 
 import numpy as np
-import paddle as P
 from paddle.vision import ops as V
 
 from kit import DATA_DEPENDENT, H, N, W, boxes, const, distinct, f32, family, given, label, op, raw, weight
