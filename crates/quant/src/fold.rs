@@ -54,9 +54,8 @@ fn fold_affine(r: &mut Rebuild, uses: &Uses, node: &Node, may_split_steps: bool)
     else {
         return Ok(None);
     };
-    let (Some(axes), Some(weight)) = (channel_axes(r, &layer), Weight::of(r, layer.inputs[1])) else {
-        return Ok(None);
-    };
+    let Some(axes) = channel_axes(r, &layer) else { return Ok(None) };
+    let Some(weight) = Weight::of(r, layer.inputs[1]) else { return Ok(None) };
     if affine.axis.is_some_and(|axis| axis != axes.output) {
         return Ok(None);
     }

@@ -91,6 +91,16 @@ fn a_layer_with_two_readers_is_not_computed_twice() {
 }
 
 #[test]
+fn an_affine_after_an_activation_stays() {
+    let graph = graph_of(|net, x| {
+        let y = net.quantized_conv(x, 0.02, 1)?;
+        let y = net.b.relu(y)?;
+        net.channel_affine(y, [2.0; CHANNELS])
+    });
+    assert_eq!(operators(&placed(&graph, Target::Exact)), operators(&graph));
+}
+
+#[test]
 fn every_target_gives_a_layers_result_to_within_one_step() {
     const STEP: f32 = 0.03;
     let activations = [
