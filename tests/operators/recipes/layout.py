@@ -4,7 +4,26 @@ import numpy as np
 import paddle as P
 import paddle.nn.functional as F
 
-from kit import DATA_DEPENDENT, C, H, L, N, W, const, f32, f64, family, given, i32, i64, index, mask, op, pos, raw
+from kit import (
+    DATA_DEPENDENT,
+    C,
+    H,
+    L,
+    N,
+    W,
+    const,
+    f32,
+    f64,
+    family,
+    given,
+    i32,
+    i64,
+    index,
+    mask,
+    op,
+    pos,
+    raw,
+)
 
 case = family("shape")
 case("reshape_zero_and_minus_one", P.reshape, f32(N, 3, L, 2), shape=[0, -1, 0])
@@ -17,7 +36,9 @@ case("flatten", P.flatten, f32(N, 2, L, 3), start_axis=1, stop_axis=-2)
 case("flatten_all", P.flatten, i32(N, L, 2))
 case("flatten_rank0", P.flatten, f32())
 case("flatten2", raw("flatten2", "X", "Out _XShape"), f32(N, 2, L, 3), axis=2)
-case("flatten_v1", raw("flatten2", "X", "Out _XShape"), f32(N, 2, 3), axis=1, saved_as={"flatten2": "flatten"})
+case(
+    "flatten_v1", raw("flatten2", "X", "Out _XShape"), f32(N, 2, 3), axis=1, saved_as={"flatten2": "flatten"}
+)
 case("squeeze_all", P.squeeze, f32(1, 3, 1, 2))
 case("squeeze_negative", P.squeeze, f32(N, 1, L, 1), axis=[-1, 1])
 case("squeeze_axis_not_one", P.squeeze, f32(2, 1, 3), axis=[0, 1])
@@ -51,7 +72,14 @@ case("roll_beyond_extent", P.roll, f32(2, 4), shifts=9, axis=1)
 case("roll_shifts_input", P.roll, f32(2, 5), given([2], [-1], "int64"), axis=[1])
 case("repeat_interleave", P.repeat_interleave, f32(N, 3), repeats=2, axis=1)
 case("repeat_interleave_flatten", P.repeat_interleave, i64(2, 2), repeats=3)
-case("repeat_interleave_tensor", P.repeat_interleave, f32(3, 2), given([1, 2, 3], [2, 1, 1]), axis=0, tags=DATA_DEPENDENT)
+case(
+    "repeat_interleave_tensor",
+    P.repeat_interleave,
+    f32(3, 2),
+    given([1, 2, 3], [2, 1, 1]),
+    axis=0,
+    tags=DATA_DEPENDENT,
+)
 case("tril", P.tril, f32(N, 4, L), diagonal=-1)
 case("triu", P.triu, i64(3, 4), diagonal=1)
 case("meshgrid", P.meshgrid, f32(N), f32(L), f32(2))
@@ -75,10 +103,24 @@ case("squeeze_dynamic_axis", P.squeeze, f32(2, (1, 1), 3), axis=1)
 case("squeeze_rank0", P.squeeze, f32(), axis=0)
 case("unsqueeze_repeated", P.unsqueeze, f32(2, 3), axis=[1, 1, -1])
 case("expand_minus_one_input", P.expand, f32(3, 1), given([-1, 2], [3, 4]), tags=DATA_DEPENDENT)
-case("expand_v1_tensor", raw("expand", "X ExpandTimes"), f32(2, 2), given([1, 2], [3, 1]), tags=DATA_DEPENDENT, only="legacy")
+case(
+    "expand_v1_tensor",
+    raw("expand", "X ExpandTimes"),
+    f32(2, 2),
+    given([1, 2], [3, 1]),
+    tags=DATA_DEPENDENT,
+    only="legacy",
+)
 case("tile_rank0", P.tile, f32(), repeat_times=[2, 3])
 case("roll_same_axis_twice", P.roll, f32(N, 5), shifts=[1, 2], axis=[1, 1])
-case("repeat_interleave_zero_runs", P.repeat_interleave, f32(2, 3), given([0, 2, 1], [2, 0, 0], "int64"), axis=-1, tags=DATA_DEPENDENT)
+case(
+    "repeat_interleave_zero_runs",
+    P.repeat_interleave,
+    f32(2, 3),
+    given([0, 2, 1], [2, 0, 0], "int64"),
+    axis=-1,
+    tags=DATA_DEPENDENT,
+)
 case("tril_bool", P.tril, mask(L, 4))
 case("diagonal", lambda x: [P.diagonal(x, 1, 2, 0), P.diagonal(x, -1), P.trace(x, 0, 1, 2)], f32(N, 4, 3))
 case("diag", lambda x, v: [P.diag(x, 1), P.diag(v, 1, padding_value=2), P.diag(v, -2)], f32(3, 4), f32(3))
@@ -103,14 +145,24 @@ case("split_tensor_sections", lambda x, y: P.split(x, [P.shape(y)[0], -1]), f32(
 case("split_unused_outputs", lambda x: P.split(x, 3)[1], i64(6, 2))
 case("unbind", P.unbind, f32(N, 3), axis=-1)
 case("unstack", P.unstack, f32(2, L, 3), axis=0)
-case("partial_concat", lambda *xs: op("partial_concat", X=list(xs), start_index=1, length=2), f32(N, 5), f32(N, 5))
+case(
+    "partial_concat",
+    lambda *xs: op("partial_concat", X=list(xs), start_index=1, length=2),
+    f32(N, 5),
+    f32(N, 5),
+)
 case("partial_sum", lambda *xs: op("partial_sum", X=list(xs), start_index=2, length=-1), f32(N, 5), f32(N, 5))
 case("concat_bool", lambda *xs: P.concat(xs, 1), mask(N, 2), mask(N, 1))
 case("concat_rank1_scalars", lambda x, y: P.concat([P.shape(x), P.shape(y)[:1]]), f32(N, 3), f32(L))
 case("split_axis_tensor", lambda x: P.split(x, [1, 2], P.full([1], 1, "int32")), f32(2, 3))
 case("split_empty_section", P.split, f32(4, 2), num_or_sections=[0, 3, 1])
 case("unbind_to_rank0", P.unbind, f32(3))
-case("partial_concat_negative_start", lambda *xs: op("partial_concat", X=list(xs), start_index=-2, length=-1), f32(N, 5), f32(N, 5))
+case(
+    "partial_concat_negative_start",
+    lambda *xs: op("partial_concat", X=list(xs), start_index=-2, length=-1),
+    f32(N, 5),
+    f32(N, 5),
+)
 
 case = family("pad")
 for mode in "constant", "reflect", "replicate", "circular":
@@ -125,17 +177,55 @@ case("value_input", lambda x, v: F.pad(x, [1, 0, 2, 3], value=v), f32(N, 3), f32
 
 case = family("create")
 for dtype, value in ("float32", 1.5), ("float64", -0.1), ("int32", -7), ("int64", 2**40 + 1), ("bool", True):
-    case(f"full_{dtype}", lambda x, value, dtype: P.full(P.shape(x), value, dtype), f32(N, 2), value=value, dtype=dtype)
-    case(f"assign_value_{dtype}", lambda x, values: P.concat([x, P.assign(values).astype(x.dtype)]), i64(2, lo=0, hi=2).to(dtype), values=np.array([value, 0, 1], dtype))
+    case(
+        f"full_{dtype}",
+        lambda x, value, dtype: P.full(P.shape(x), value, dtype),
+        f32(N, 2),
+        value=value,
+        dtype=dtype,
+    )
+    case(
+        f"assign_value_{dtype}",
+        lambda x, values: P.concat([x, P.assign(values).astype(x.dtype)]),
+        i64(2, lo=0, hi=2).to(dtype),
+        values=np.array([value, 0, 1], dtype),
+    )
 case("full_infinity", lambda x: P.maximum(x, P.full([3], -np.inf)), f32(3))
 case("full_rank0", lambda x: x * P.full([], 2.5), f32())
 case("full_tensor_list", lambda x: P.full([P.shape(x)[0], 3], 2.0), f32(N))
 case("full_value_input", lambda x: P.full([2, 3], x), f32(1))
-case("full_like", lambda x: [P.full_like(x, 2.5), P.ones_like(x, "int64"), P.zeros_like(x, "bool")], f32(N, L))
+case(
+    "full_like", lambda x: [P.full_like(x, 2.5), P.ones_like(x, "int64"), P.zeros_like(x, "bool")], f32(N, L)
+)
 case("fill_zeros_like", raw("fill_zeros_like"), f32(N, 3))
-case("full_batch_size_like", raw("fill_constant_batch_size_like", "Input"), f32(3, N), shape=[4, -1], value=1.5, dtype=5, input_dim_idx=1, output_dim_idx=1)
-case("arange_int64", P.arange, given([1], [9], "int64"), given([8], [-2], "int64"), given([2], [-3], "int64"), dtype="int64", tags=DATA_DEPENDENT)
-case("arange_float32", P.arange, given([0.5], [-1], "float32"), given([2.1], [1], "float32"), const([0.25]), dtype="float32", tags=DATA_DEPENDENT)
+case(
+    "full_batch_size_like",
+    raw("fill_constant_batch_size_like", "Input"),
+    f32(3, N),
+    shape=[4, -1],
+    value=1.5,
+    dtype=5,
+    input_dim_idx=1,
+    output_dim_idx=1,
+)
+case(
+    "arange_int64",
+    P.arange,
+    given([1], [9], "int64"),
+    given([8], [-2], "int64"),
+    given([2], [-3], "int64"),
+    dtype="int64",
+    tags=DATA_DEPENDENT,
+)
+case(
+    "arange_float32",
+    P.arange,
+    given([0.5], [-1], "float32"),
+    given([2.1], [1], "float32"),
+    const([0.25]),
+    dtype="float32",
+    tags=DATA_DEPENDENT,
+)
 case("arange_of_extent", lambda x: P.arange(P.shape(x)[0], dtype="int32"), f32(L))
 case("linspace", P.linspace, f32(1), f32(1), given([5], [1]), tags=DATA_DEPENDENT)
 case("linspace_int", lambda x: x + P.linspace(0, 10, 4, "int32"), i32(4))
@@ -145,17 +235,52 @@ case("empty_shape", lambda x: P.shape(P.empty(P.shape(x))), f32(N, 3))
 case("gaussian", lambda x: P.randn(P.shape(x)), f32(N, 3), tags="shape-only")
 case("uniform", lambda x: P.uniform(P.shape(x), min=1.0, max=2.0), f32(N, 3), tags="shape-only")
 case("multinomial", P.multinomial, pos(N, 4), num_samples=3, replacement=True, tags="shape-only")
-case("full_negative_zero_and_nan", lambda x: [x + P.full([2], np.nan), 1 / (x * 0 + 1) / P.full([2], -0.0)], f32(2), only="legacy")
+case(
+    "full_negative_zero_and_nan",
+    lambda x: [x + P.full([2], np.nan), 1 / (x * 0 + 1) / P.full([2], -0.0)],
+    f32(2),
+    only="legacy",
+)
 case("full_empty", lambda x: P.concat([P.zeros([0, 3]), x]), f32(N, 3))
 case("full_like_int64_large", lambda x: P.full_like(x, 2**24), i64(N))
 case("arange_float64", lambda x: x + P.arange(0, 1, 0.25, "float64"), f64(4))
-case("arange_empty", P.arange, given([3], [0], "int64"), given([3], [2], "int64"), dtype="int64", tags=DATA_DEPENDENT)
+case(
+    "arange_empty",
+    P.arange,
+    given([3], [0], "int64"),
+    given([3], [2], "int64"),
+    dtype="int64",
+    tags=DATA_DEPENDENT,
+)
 case("linspace_float64", lambda x: x + P.linspace(-1, 2, 5, "float64"), f64(5))
 case("linspace_int_descending", lambda x: x + P.linspace(9, -4, 7, "int64"), i64(7))
 case("eye_square", lambda x: x + P.eye(3), f32(3, 3))
-case("sequence_mask", lambda x: [F.sequence_mask(x, 6), F.sequence_mask(x, dtype="bool")], index(6, N, 2), tags=DATA_DEPENDENT)
-case("sequence_mask_width_input", F.sequence_mask, index(6, N), given([4], [7]), dtype="float32", tags=DATA_DEPENDENT)
+case(
+    "sequence_mask",
+    lambda x: [F.sequence_mask(x, 6), F.sequence_mask(x, dtype="bool")],
+    index(6, N, 2),
+    tags=DATA_DEPENDENT,
+)
+case(
+    "sequence_mask_width_input",
+    F.sequence_mask,
+    index(6, N),
+    given([4], [7]),
+    dtype="float32",
+    tags=DATA_DEPENDENT,
+)
 case("randint", lambda x: P.randint(3, 4, P.shape(x)), f32(N, 3))
 case("bernoulli_certain", P.bernoulli, mask(N, 4).to("float32"))
-case("multinomial_certain", P.multinomial, given([[0, 2, 0], [1, 0, 0]], [[0, 0, 3], [0, 1, 0]], "float32"), num_samples=1)
-case("multinomial_certain_replacement", P.multinomial, given([0, 2, 0], [1, 0, 0], "float32"), num_samples=4, replacement=True)
+case(
+    "multinomial_certain",
+    P.multinomial,
+    given([[0, 2, 0], [1, 0, 0]], [[0, 0, 3], [0, 1, 0]], "float32"),
+    num_samples=1,
+)
+case(
+    "multinomial_certain_replacement",
+    P.multinomial,
+    given([0, 2, 0], [1, 0, 0], "float32"),
+    num_samples=4,
+    replacement=True,
+)

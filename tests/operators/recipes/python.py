@@ -167,7 +167,14 @@ case("append_and_stack", converted(append_and_stack), f32(2, 3), TRIPS)
 case("append_and_pop", converted(append_and_pop), f32(3), TRIPS)
 case("append_in_branch", converted(append_in_branch), f32(3), TRIPS)
 case("filter_each_image", converted(filter_each_image), f32(N, 5, 2), only="legacy")
-case("greedy_decoder_with_cache", converted(greedy_decoder_with_cache), index(6, N, 1), weight(6, 4), weight(4, 6), TRIPS)
+case(
+    "greedy_decoder_with_cache",
+    converted(greedy_decoder_with_cache),
+    index(6, N, 1),
+    weight(6, 4),
+    weight(4, 6),
+    TRIPS,
+)
 case("assign_rows", converted(assign_rows), f32(N, 3), TRIPS)
 case("with_assertion", converted(with_assertion), pos(3))
 case("rnn_of_cell", unrolled, f32(N, L, 3), given([5, 2], [1, 3, 2], "int64"), reverse=False)

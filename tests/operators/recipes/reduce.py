@@ -3,7 +3,24 @@
 import paddle as P
 import paddle.nn.functional as F
 
-from kit import DATA_DEPENDENT, PIR, L, N, distinct, f32, f64, family, given, i32, i64, index, label, mask, op, raw
+from kit import (
+    DATA_DEPENDENT,
+    PIR,
+    L,
+    N,
+    distinct,
+    f32,
+    f64,
+    family,
+    given,
+    i32,
+    i64,
+    index,
+    label,
+    mask,
+    op,
+    raw,
+)
 
 case = family("reduce")
 for name in "sum mean max min prod logsumexp".split():
@@ -11,14 +28,21 @@ for name in "sum mean max min prod logsumexp".split():
     case(f"{name}_negative_axes", getattr(P, name), f32(N, 3, L), axis=[0, -1], keepdim=name < "min")
 for name in "all", "any":
     case(f"{name}_axis", getattr(P, name), mask(N, 4, 2), axis=-1)
-    case(f"{name}_keepdim", getattr(P, name), given([[name == "all"] * 2] * 2, [[0, 1], [1, 0]], "bool"), keepdim=True)
+    case(
+        f"{name}_keepdim",
+        getattr(P, name),
+        given([[name == "all"] * 2] * 2, [[0, 1], [1, 0]], "bool"),
+        keepdim=True,
+    )
 case("sum_bool", P.sum, mask(N, 5), axis=1)
 case("sum_int32", P.sum, i32(N, 5), axis=0)
 case("sum_to_float64", P.sum, f32(2, 5), axis=1, dtype="float64")
 case("sum_rank0", P.sum, f32())
 case("sum_axis_tensor", lambda x: P.sum(x, P.full([1], 1, "int64")), f32(2, 3, 4))
-case("sum_flag_overrides_axes", raw("reduce_sum"), f32(2, 3, 4), dim=[1], reduce_all=True, only="legacy")  # Translation loses the flag.
-case("max_int64", P.max, i64(N, 5, lo=-2**40, hi=2**40), axis=1)
+case(
+    "sum_flag_overrides_axes", raw("reduce_sum"), f32(2, 3, 4), dim=[1], reduce_all=True, only="legacy"
+)  # Translation loses the flag.
+case("max_int64", P.max, i64(N, 5, lo=-(2**40), hi=2**40), axis=1)
 case("prod_int64", P.prod, i64(2, 3), axis=1)
 case("mean_float64", P.mean, f64(2, 3), axis=0)
 case("mean_op", raw("mean"), f32(N, 3))
@@ -28,7 +52,13 @@ for order in 1.0, 2.0, 3.0, 0.0, float("inf"), -float("inf"):
 case("p_norm_as_vector", raw("p_norm"), f32(2, 3), porder=2.0, axis=-1, asvector=True, keepdim=False)
 case("frobenius", P.linalg.norm, f32(2, 3, 4), p="fro", axis=[1, 2])
 case("normalize", F.normalize, f32(N, 4, 2), axis=1)
-case("l2_norm_op", lambda x: P._C_ops.norm(x, 1, 0.1, False)[0] if PIR else op("norm", "Out _Norm", X=x, axis=1, epsilon=0.1), f32(N, 4, 2))
+case(
+    "l2_norm_op",
+    lambda x: (
+        P._C_ops.norm(x, 1, 0.1, False)[0] if PIR else op("norm", "Out _Norm", X=x, axis=1, epsilon=0.1)
+    ),
+    f32(N, 4, 2),
+)
 for order in 2.0, 0.0, float("inf"):
     case(label("dist", order), P.dist, f32(N, 3), f32(3), p=order)
 case("cumsum", P.cumsum, f32(N, L), axis=-1)
@@ -67,15 +97,50 @@ case("topk_k_input", P.topk, distinct(N, 7), given([2], [5]), tags=DATA_DEPENDEN
 case("topk_int32", P.topk, distinct(2, 6, lo=-99, hi=99).to("int32"), k=2)
 case("topk_v1", raw("top_k", "X", "Out Indices:int64"), distinct(N, 6), k=2)
 case("unique", P.unique, i64(N, 5, lo=-3, hi=4), tags=DATA_DEPENDENT)
-case("unique_all_outputs", P.unique, i64(9, lo=0, hi=5), return_index=True, return_inverse=True, return_counts=True, tags=DATA_DEPENDENT)
-case("unique_axis_int32", P.unique, i32(7, 2, lo=0, hi=2), return_inverse=True, return_counts=True, axis=0, dtype="int32", tags=DATA_DEPENDENT)
+case(
+    "unique_all_outputs",
+    P.unique,
+    i64(9, lo=0, hi=5),
+    return_index=True,
+    return_inverse=True,
+    return_counts=True,
+    tags=DATA_DEPENDENT,
+)
+case(
+    "unique_axis_int32",
+    P.unique,
+    i32(7, 2, lo=0, hi=2),
+    return_inverse=True,
+    return_counts=True,
+    axis=0,
+    dtype="int32",
+    tags=DATA_DEPENDENT,
+)
 case("argmax_rank0", P.argmax, f32())
 case("argmax_ties", lambda x: [P.argmax(x, 1), P.argmin(x, 1)], i64(N, 8, lo=0, hi=2))
 case("argmax_axis_tensor", lambda x: P.argmax(x, P.full([1], 1, "int64")), distinct(2, 3, 4))
 case("topk_rank0", P.topk, f32(), k=1)
 case("kthvalue", P.kthvalue, distinct(N, 5, 2), k=2, axis=1)
 case("kthvalue_keepdim", P.kthvalue, distinct(N, 5), k=4, keepdim=True)
-case("searchsorted", P.searchsorted, given([1, 3, 3, 7], [0, 1, 2, 9], "int64"), i64(N, 5, lo=0, hi=9), right=True)
-case("searchsorted_rows", P.searchsorted, f32(2, 4).map(lambda v: abs(v).cumsum(-1)), f32(2, 3, lo=0, hi=4), out_int32=True)
-case("unique_floats_inverse", P.unique, i64(N, 4, lo=0, hi=4).to("float32"), return_inverse=True, tags=DATA_DEPENDENT)
+case(
+    "searchsorted",
+    P.searchsorted,
+    given([1, 3, 3, 7], [0, 1, 2, 9], "int64"),
+    i64(N, 5, lo=0, hi=9),
+    right=True,
+)
+case(
+    "searchsorted_rows",
+    P.searchsorted,
+    f32(2, 4).map(lambda v: abs(v).cumsum(-1)),
+    f32(2, 3, lo=0, hi=4),
+    out_int32=True,
+)
+case(
+    "unique_floats_inverse",
+    P.unique,
+    i64(N, 4, lo=0, hi=4).to("float32"),
+    return_inverse=True,
+    tags=DATA_DEPENDENT,
+)
 case("unique_last_axis", P.unique, i64(2, 7, lo=0, hi=2), return_index=True, axis=-1, tags=DATA_DEPENDENT)
