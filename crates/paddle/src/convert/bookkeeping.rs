@@ -62,10 +62,11 @@ pub(crate) fn is_bookkeeping(name: &str) -> bool {
             | "weight_bits"
             | "Input_scale"
     );
-    // Such as `Input0_threshold`, a slot's observed range.
+    // Such as `Input0_threshold`, a slot's observed range, or `x.min`, a variable's.
     let is_range =
         name.strip_suffix("_threshold").is_some_and(|slot| slot.ends_with(|c: char| c.is_ascii_digit()));
-    is_provenance || is_kernel_choice || is_quantizer_note || is_range || name.starts_with('@')
+    let is_bound = name.ends_with(".min") || name.ends_with(".max");
+    is_provenance || is_kernel_choice || is_quantizer_note || is_range || is_bound || name.starts_with('@')
 }
 
 /// Whether an attribute may go unread. Older releases save every fusion switch, turned off.
@@ -78,7 +79,7 @@ pub(super) fn is_inert(name: &str, value: &Attribute) -> bool {
     };
     let is_fusion_setting = matches!(name, "fuse_alpha" | "fuse_beta" | "fuse_brelu_threshold");
     // Few operators depend on `is_test`, and their converters read it.
-    matches!(name, "is_test" | "name" | "bit_length")
+    matches!(name, "is_test" | "name" | "persistable" | "bit_length")
         || is_fusion_setting
         || (name.starts_with("fuse") && is_off)
 }
