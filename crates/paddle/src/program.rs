@@ -8,7 +8,7 @@ use bytes::Bytes;
 use umiak_ir::{Result, ensure};
 
 use crate::code::{COPY, Code, Declared, VarId};
-use crate::read;
+use crate::read::{self, Store};
 
 /// The two formats of a graph file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +46,8 @@ pub struct Program {
     pub(crate) files: Vec<PathBuf>,
     /// The graph file, and the stored tensors in the order of a combined weights file.
     pub(crate) contents: (Bytes, Vec<Bytes>),
+    /// Where the graph file is kept, and its path there.
+    pub(crate) home: Option<(Store, PathBuf)>,
     /// Why a parameter may have no value.
     pub(crate) weights_hint: Option<String>,
 }
@@ -91,6 +93,13 @@ impl Program {
             separate => Some(separate.concat().into()),
         };
         Ok((graph.clone(), weights))
+    }
+
+    /// The path and contents of a readable file next to the graph, such as `inference.yml`, also in an archive.
+    pub fn beside(&self, name: &str) -> Option<(PathBuf, Bytes)> {
+        let (store, graph) = self.home.as_ref()?;
+        let path = graph.with_file_name(name);
+        store.read(&path).ok().map(|contents| (path, contents))
     }
 
     /// Whether a value was found for every parameter.

@@ -19,7 +19,8 @@ const BARE_GRAPHS: [&str; 2] = ["__model__", "model"];
 const BARE_WEIGHTS: [&str; 3] = ["__params__", "params", "weights"];
 
 /// Where a model's files are kept.
-pub(super) enum Store {
+#[derive(Clone, Debug)]
+pub(crate) enum Store {
     Disk,
     /// The files of a tar archive, by their path below the archive's own.
     Archive {

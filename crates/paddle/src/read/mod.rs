@@ -17,7 +17,7 @@ use umiak_ir::{Context, Result, ensure};
 
 use crate::code::Code;
 use crate::{Format, Program, limits};
-use locate::Store;
+pub(crate) use locate::Store;
 
 pub(crate) fn open(path: &Path) -> Result<Program> {
     let (store, graph) = locate::find(path).context(|| path.display())?;
@@ -54,6 +54,7 @@ fn from_store(store: &Store, graph: &Path, weights: Option<&Path>) -> Result<Pro
     if let Store::Archive { path, .. } = store {
         program.files = vec![path.clone()];
     }
+    program.home = Some((store.clone(), graph.to_owned()));
     Ok(program)
 }
 
@@ -71,7 +72,15 @@ fn weights_hint(store: &Store, graph: &Path, has_separate_files: bool) -> String
 
 fn without_weights(graph: Bytes, label: String) -> Result<Program> {
     let (format, code) = read_graph(&graph).context(|| &label)?;
-    Ok(Program { format, code, label, files: Vec::new(), contents: (graph, Vec::new()), weights_hint: None })
+    Ok(Program {
+        format,
+        code,
+        label,
+        files: Vec::new(),
+        contents: (graph, Vec::new()),
+        weights_hint: None,
+        home: None,
+    })
 }
 
 fn attach_combined(program: &mut Program, file: Bytes) -> Result<()> {

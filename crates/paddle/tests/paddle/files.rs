@@ -55,12 +55,15 @@ fn a_published_archive_is_read_in_place() {
     let tar = archive(&[
         ("det_infer/._inference.pdmodel", b"\0\x05\x16\x07"),
         ("det_infer/inference.pdiparams", &affine_weights()),
+        ("det_infer/inference.yml", b"Global:"),
         ("./det_infer/inference.pdmodel", &legacy::affine("w")),
     ]);
     let root = folder(&[("det_infer.tar", &tar)]);
     let path = root.path().join("det_infer.tar");
     assert_is_affine(&path);
-    assert_eq!(Program::open(&path).unwrap().files(), [path]);
+    let program = Program::open(&path).unwrap();
+    assert_eq!(program.beside("inference.yml").unwrap().1, "Global:");
+    assert_eq!(program.files(), [path]);
 }
 
 #[test]
