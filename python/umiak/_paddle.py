@@ -77,10 +77,12 @@ def _fetch_pir(graph: bytes, names: set[str]) -> bytes:
     operations = model["program"]["regions"][0]["blocks"][0]["ops"]
     fetches = [operation for operation in operations if operation["#"] == "1.fetch"]
     made = [(op["#"], result) for op in operations if op["#"] != "p" for result in op.get("O", [])]
+    fetched = {fetch["I"][0]["%"] for fetch in fetches}
     unused_number = 1 << 30
     for kind, result in made:
         name = f"{kind.partition('.')[2]}.{result['%']}"
-        if name not in names:
+        # Paddle loses the first name of a value that is fetched twice.
+        if name not in names or result["%"] in fetched:
             continue
         fetch = copy.deepcopy(fetches[0])
         fetch["I"] = [{"%": result["%"]}]

@@ -4,6 +4,7 @@ mod fused;
 mod indexing;
 mod layers;
 mod layout;
+mod parser;
 mod pointwise;
 
 use umiak_ir::{CustomAttribute, DType, Graph, Node, Op, Tensor, Type, Value};
@@ -135,6 +136,17 @@ impl Site<'_> {
         self.graph.ty(self.node.output())
     }
 
+    fn is_unlimited_loop(&self) -> bool {
+        self.graph.constant_ints(self.inputs[0]).is_some_and(|limit| limit == [i64::MAX])
+    }
+
+    /// Whether only its limit ends the loop.
+    fn is_counted_loop(&self) -> bool {
+        let conditions = [self.inputs[1], self.node.blocks[0].results[0]];
+        !self.is_unlimited_loop()
+            && conditions.iter().all(|&value| self.graph.uniform_value(value) == Some(1.0))
+    }
+
     /// Gives the axes as an attribute, or as an input from the opset that made them one.
     fn with_axes(&self, form: Form, axes: &[usize], input_since: u32) -> Form {
         if self.opset >= input_since { form.operand(axes) } else { form.with("axes", axes) }
@@ -159,7 +171,9 @@ fn require(condition: bool) -> Result<(), Lack> {
 
 /// The form of a node. The writer adds the blocks of an `If` or a `Loop`.
 pub fn spell(graph: &Graph, node: &Node, Dialect { opset, target, .. }: Dialect) -> Spelling {
-    let form = form_for_any_type(&Site { graph, node, inputs: &node.inputs, opset, target })?;
+    let site = Site { graph, node, inputs: &node.inputs, opset, target };
+    require(target != Target::TensorRt || !parser::refuses(&site))?;
+    let form = form_for_any_type(&site)?;
     let Some(&main) = node.inputs.get(main_operand(&node.op)) else { return Ok(form) };
     let dtype = graph.dtype(main);
     match kernels::working_type(&form.operator, opset, dtype) {
@@ -260,11 +274,10 @@ fn form_for_any_type(site: &Site) -> Spelling {
 /// A loop leaves out its limit or its condition if the other alone ends it.
 fn repeat(site: &Site) -> Form {
     let mut form = site.plain("Loop");
-    let is_true = |value| site.graph.uniform_value(value) == Some(1.0);
-    if site.graph.constant_ints(site.inputs[0]).is_some_and(|limit| limit == [i64::MAX]) {
-        form.operands[0] = Operand::Absent;
-    } else if is_true(site.inputs[1]) && is_true(site.node.blocks[0].results[0]) {
+    if site.is_counted_loop() {
         form.operands[1] = Operand::Absent;
+    } else if site.is_unlimited_loop() {
+        form.operands[0] = Operand::Absent;
     }
     form
 }

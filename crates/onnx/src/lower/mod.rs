@@ -2,6 +2,7 @@
 //! here, which are particular to ONNX, then by the decompositions that all back ends share.
 
 mod layers;
+mod parser;
 mod pointwise;
 mod selection;
 
@@ -77,7 +78,7 @@ fn wants_decomposition(graph: &Graph, node: &Node, dialect: Dialect) -> bool {
         // As arithmetic these would silently lose the integer kernels.
         Op::Quantize { .. } | Op::Dequantize { .. } => false,
         // Bits are summed in the end, and ONNX Runtime sums int64 in floating point.
-        Op::Binary(Binary::And | Binary::Or | Binary::Xor) => false,
+        Op::Binary(Binary::And | Binary::Or | Binary::Xor) => lack == Lack::Form,
         // These are far slower in pieces, so a newer opset is the better way where there is a choice.
         Op::ScatterElements { .. }
         | Op::ScatterNd { .. }
@@ -104,12 +105,21 @@ fn lower_once(graph: &Graph, dialect: Dialect, narrowed: &mut Vec<Arc<Origin>>) 
                 let result_types: Vec<_> = node.outputs.iter().map(|&output| graph.dtype(output)).collect();
                 Some(in_type(r, &node.op, &inputs, working, &result_types)?)
             }
+            _ if node.op == Op::Loop => Some(parser::with_own_counter(r, node, &inputs)?),
+            _ if lack == Lack::Form && is_along_vector(r, &node.op, inputs[0]) => {
+                Some(parser::on_row(r, &node.op, &inputs)?)
+            }
             _ => lower(r, &node.op, &inputs, dialect)?.map(|value| vec![value]),
         };
         changed |= results.is_some();
         Ok(results)
     })?;
     Ok(changed.then_some(lowered))
+}
+
+fn is_along_vector(graph: &Graph, op: &Op, x: Value) -> bool {
+    graph.rank(x) == 1
+        && matches!(op, Op::ArgExtreme { .. } | Op::Softmax { .. } | Op::LogSoftmax { .. } | Op::TopK { .. })
 }
 
 /// Applies `op` in the `working` type, and casts its results back.
@@ -143,7 +153,7 @@ fn lower(b: &mut Builder, op: &Op, inputs: &[Value], dialect: Dialect) -> Result
 
         Op::Trim => Some(b.slice(x, 0, 0, inputs[1])?),
         Op::OneHot(dtype) => Some(selection::one_hot(b, x, inputs[1], dtype)?),
-        Op::NonZero => Some(selection::non_zero_of_scalar(b, x)?),
+        Op::NonZero if b.rank(x) == 0 => Some(selection::non_zero_of_scalar(b, x)?),
         Op::Random { distribution, dtype, seed } => {
             let numbers = b.op(Op::Random { distribution, dtype: DType::F32, seed }, inputs)?;
             Some(b.cast(numbers, dtype)?)

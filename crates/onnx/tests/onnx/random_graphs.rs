@@ -49,9 +49,14 @@ fn check(graph: &Graph, feed: &[Tensor], seed: u64) -> Result<()> {
     let optimised = optimize(graph, &OptimizeOptions { target: umiak_passes::Target::OnnxRuntime })?;
     let Some(lowest) = lowest_opset(&optimised) else { bail!(Unsupported, "no opset can hold it") };
     let highest = if operators(graph).contains("RoiAlign") { LAST_WITH_ROI_ALIGN } else { *OPSETS.end() };
-    for opset in [lowest, fastrand::Rng::with_seed(seed).u32(lowest..=highest)] {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let other =
+        rng.choice([Target::OnnxRuntime, Target::OnnxRuntime, Target::TensorRt, Target::OpenVino]).unwrap();
+    let later = rng.u32(lowest..=highest);
+    let later = if other == Target::OnnxRuntime { Opset::Exactly(later) } else { Opset::AtLeast(later) };
+    for (opset, target) in [(Opset::Exactly(lowest), Target::OnnxRuntime), (later, other)] {
         let run = || {
-            let model = export(&optimised, Opset::Exactly(opset), Target::OnnxRuntime)?;
+            let model = export(&optimised, opset, target)?;
             let actual = Runtime::load(&model, &optimised)?.run(feed)?;
             graph
                 .outputs()
@@ -59,7 +64,7 @@ fn check(graph: &Graph, feed: &[Tensor], seed: u64) -> Result<()> {
                 .zip(actual.iter().zip(&expected))
                 .try_for_each(|(port, (a, e))| compare(&port.name, a, e))
         };
-        run().map_err(|error| error.context(format!("opset {opset}")))?;
+        run().map_err(|error| error.context(format!("{target:?}, opset {opset:?}")))?;
     }
     Ok(())
 }

@@ -363,8 +363,10 @@ fn quantize(d: &mut Draft) -> Option<Sample> {
     let shape = Vec::from_iter(axis.map(|axis| x.shape()[axis]));
     let steps = (0..shape.iter().product()).map(|_| d.pick(&[0.5f32, 0.125, 0.015625])).collect();
     let step = d.constant(Tensor::new(&shape, steps));
-    let levels = d.apply(Op::Quantize { axis }, &[&x, &step])?;
-    d.apply(Op::Dequantize { axis }, &[&levels, &step])
+    // These are the levels that ONNX Runtime is given; from opset 21 it mishandles signed ones.
+    let zero = d.constant(Tensor::new(&shape, vec![128u8; step.tensor.len()]));
+    let levels = d.apply(Op::Quantize { axis }, &[&x, &step, &zero])?;
+    d.apply(Op::Dequantize { axis }, &[&levels, &step, &zero])
 }
 
 /// A loop around a branch, whose results include an outer value, a parameter and one value twice.
