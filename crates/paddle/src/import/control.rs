@@ -103,8 +103,10 @@ impl<'a> Driver<'a> {
             });
             if !is_stale {
                 self.restore(b, &assigned, &results?);
-                let ended = b.tensor(Tensor::zeros(b.dtype(condition), &vec![1; b.rank(condition)]));
-                self.assign(b, flag, ended);
+                if assigned.before.iter().any(|&(id, _)| id == flag) {
+                    let ended = b.tensor(Tensor::zeros(b.dtype(condition), &vec![1; b.rank(condition)]));
+                    self.assign(b, flag, ended);
+                }
                 return Ok(());
             }
         }
