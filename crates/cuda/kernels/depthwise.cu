@@ -45,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(128) KERNEL(const __grid_constant__
       UNROLL for (int tap_x = 0; tap_x < WINDOW[1]; tap_x++)
         UNROLL for (int out_x = 0; out_x < TILE_W; out_x++)
           UNROLL for (int i = 0; i < LANES; i++)
-            sums[out_y][out_x][i] += float(inputs[out_x * STRIDE[1] + tap_x * DILATION[1]].lane[i]) * float(filters[tap_y][tap_x].lane[i]);
+            sums[out_y][out_x][i] += float(inputs[out_x * STRIDE[1] + tap_x * DILATION[1]].wide(i)) * float(filters[tap_y][tap_x].wide(i));
     }
   }
 

@@ -11,8 +11,10 @@ constexpr int GROUPS = TILE_N / 32;
 constexpr int SLAB_ELEMENTS = SLAB / sizeof(Element);
 constexpr int INPUT_BYTES = TILE_M * SLAB, FILTER_BYTES = TILE_N * SLAB;
 constexpr int MAX_STAGES = 16;
-// How many column groups' operands (a residual, say) are loaded before they are needed.
-constexpr int AHEAD = GROUPS < 2 ? GROUPS : 2;
+// How many column groups' operands (a residual, say) are loaded before they are needed: as many as fit in half
+// of the registers that the sums and the addresses leave.
+constexpr int FITTING = (REGISTERS - TILE_N / 2 - 24 - int(sizeof(Output::Columns)) / 4) / int(sizeof(Output) + 1);
+constexpr int AHEAD = FITTING < 1 ? 1 : FITTING < GROUPS ? FITTING : GROUPS;
 
 struct Ring {
   u32 base, barriers;
@@ -146,21 +148,20 @@ INLINE void consume(const Params& p, Ring ring, int slabs, uint4* exchange) {
     if (SPLITS > 1) add_across_cluster(sums, exchange);
 
     UNROLL for (int group = 0; group < GROUPS; group++) {
-      Output::Columns current_columns = columns;
-      Output current[2] = {outputs[group % AHEAD][0], outputs[group % AHEAD][1]};
-      if (group + 1 < GROUPS) columns.load(p, clamped_col(group + 1));
-      if (group + AHEAD < GROUPS) load_operands(group + AHEAD);
       UNROLL for (int h = 0; h < 2; h++) {
         float values[8];
         UNROLL for (int i = 0; i < 8; i++) values[i] = sums[sum_index(group, h, i)];
         int row = first_row + 8 * h, col = first_col + group * 32;
-        if (row < p.rows && col < p.cols && (SPLITS == 1 || owns(group, h))) current[h].store(p, current_columns, row, col, values);
+        bool is_wanted = row < p.rows && col < p.cols && (SPLITS == 1 || owns(group, h));
+        if (is_wanted) outputs[group % AHEAD][h].store(p, columns, row, col, values);
       }
+      if (group + 1 < GROUPS) columns.load(p, clamped_col(group + 1));
+      if (group + AHEAD < GROUPS) load_operands(group + AHEAD);
     }
   }
 }
 
-extern "C" __global__ void __launch_bounds__(WARPS * 32 + 32, BLOCKS_PER_SM) KERNEL(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) u8 shared[];
   release_next_kernel();
   u8* after_stages = shared + p.stages * (INPUT_BYTES + FILTER_BYTES);
@@ -180,8 +181,10 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32 + 32, BLOCKS_PER_SM) KER
   int first_slab = p.slabs * blockIdx.y / SPLITS, end_slab = p.slabs * (blockIdx.y + 1) / SPLITS;
   // The shuffle tells the compiler that a warp takes one branch, or it would serialise the products.
   if (__shfl_sync(~0u, threadIdx.x / 32, 0) < WARPS) {
+    if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
     consume(p, ring, end_slab - first_slab, reinterpret_cast<uint4*>(after_stages + 2 * MAX_STAGES * 8));
-  } else if (threadIdx.x % 32 == 0) {
-    feed(p, ring, first_slab, end_slab);
+  } else {
+    if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(FEEDER_REGISTERS));
+    if (threadIdx.x == WARPS * 32) feed(p, ring, first_slab, end_slab);
   }
 }

@@ -1,5 +1,5 @@
 // Lays filters [batch, filter, channel, y, x] out for the GEMM kernels, as [batch, filter, y, x, channel]
-// padded with zeros.
+// padded with zeros. `p.fold` successive rows count as one, with their channels side by side.
 //
 // A tensor core hands each thread columns 2q and 2q + 1 of every block of eight. Filters are shuffled
 // within each 32 so that those columns are eight neighbouring output channels, which the thread can
@@ -12,10 +12,10 @@ extern "C" __global__ void __launch_bounds__(256) KERNEL(const __grid_constant__
   if (index >= p.count) return;
   u32 rest = index;
   u32 in_row = p.row_length.take(rest);
-  int channel = p.channels.take(in_row), x = in_row;
-  int y = p.height.take(rest);
+  int channel = p.channels.take(in_row), folded_row = p.fold.take(in_row), x = in_row;
+  int y = p.height.take(rest) * p.fold.value + folded_row;
   int position = p.filters.take(rest);
   int filter = (position & ~30) | (position >> 3 & 3) << 1 | (position >> 1 & 3) << 3;
-  bool inside = filter < p.from.size[1] && channel < p.from.size[2] && x < p.from.size[4];
+  bool inside = filter < p.from.size[1] && channel < p.from.size[2] && y < p.from.size[3] && x < p.from.size[4];
   p.to[index] = inside ? *p.from.at({int(rest), filter, channel, y, x}) : Element(0);
 }

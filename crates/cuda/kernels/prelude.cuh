@@ -58,6 +58,23 @@ template <class T, int N> struct Pack {
   INLINE void store(T* to) const {
     UNROLL for (int i = 0; i < CHUNKS; i++) reinterpret_cast<Chunk*>(to)[i] = chunk[i];
   }
+  // A lane as a float or an int, if it is narrower. Unpacking by hand keeps the pack whole in its registers
+  // until then, and avoids the slow instruction that converts from 8 bits.
+  INLINE auto wide(int i) const {
+    if constexpr (same_type<T, half> && N % 2 == 0) {
+      float x;
+      u32 pair = reinterpret_cast<const u32*>(chunk)[i / 2];
+      if (i % 2) asm("{ .reg .b16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, high; }" : "=f"(x) : "r"(pair));
+      else asm("{ .reg .b16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, low; }" : "=f"(x) : "r"(pair));
+      return x;
+    } else if constexpr (same_type<T, i8> && N % 4 == 0) {
+      int x;
+      asm("prmt.b32 %0, %1, 0, %2;" : "=r"(x) : "r"(reinterpret_cast<const u32*>(chunk)[i / 4]), "r"(0x8880 + 0x1111 * (i % 4)));
+      return x;
+    } else {
+      return lane[i];
+    }
+  }
   INLINE void clear() {
     UNROLL for (int i = 0; i < CHUNKS; i++) chunk[i] = Chunk{};
   }
@@ -75,6 +92,15 @@ template <class T, int N> struct Pack {
     } else {
       UNROLL for (int i = 0; i < N; i++) lane[i] = T(values[i]);
     }
+  }
+  // Rounds to int8 with saturation, four lanes at a time.
+  INLINE void set_quantized(const float (&steps)[N]) {
+    UNROLL for (int i = 0; i < N; i += 4)
+      asm("{ .reg .s32 a, b, c, d, high;"
+          " cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; cvt.rni.s32.f32 c, %3; cvt.rni.s32.f32 d, %4;"
+          " cvt.pack.sat.s8.s32.b32 high, d, c, 0; cvt.pack.sat.s8.s32.b32 %0, b, a, high; }"
+          : "=r"(reinterpret_cast<u32*>(chunk)[i / 4])
+          : "f"(steps[i]), "f"(steps[i + 1]), "f"(steps[i + 2]), "f"(steps[i + 3]));
   }
 };
 

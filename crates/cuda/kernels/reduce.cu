@@ -66,7 +66,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_consta
   State states[RESULTS];
   reset(states);
   int end = active ? p.steps : 0;
-  _Pragma("unroll 4") for (int step = blockIdx.y * p.sharers + sharer; step < end; step += gridDim.y * p.sharers) {
+  _Pragma("unroll 8") for (int step = blockIdx.y * p.sharers + sharer; step < end; step += gridDim.y * p.sharers) {
     Number values[LANES];
     read<Input>(p, LANES_ARE_KEPT ? step : kept, LANES_ARE_KEPT ? kept : step * LANES, values);
     UNROLL for (int i = 0; i < LANES; i++) states[i % RESULTS].absorb(State::of(values[i], LANES_ARE_KEPT ? step : step * LANES + i));

@@ -1,9 +1,10 @@
 // Warp-level tensor-core instructions, and the asynchronous copies that feed them.
 
-// Copies 16 bytes to shared memory, or writes zeros there when `valid` is false.
-INLINE void copy_async(u32 to, const void* from, bool valid) {
+// Copies 16 bytes to shared memory, or writes zeros there when `valid` is false. IS_REREAD keeps them in L1 too.
+template <bool IS_REREAD = false> INLINE void copy_async(u32 to, const void* from, bool valid) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
+  if (IS_REREAD) asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
+  else asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
 #else
   uint4 x = valid ? *static_cast<const uint4*>(from) : uint4{};
   asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w) : "memory");

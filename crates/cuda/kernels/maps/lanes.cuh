@@ -5,7 +5,7 @@ typedef int Position[RANK + 1];
 template <class T, class To> INLINE void load_lanes(const T* from, To (&values)[LANES]) {
   Pack<T, LANES> pack;
   pack.load(from);
-  UNROLL for (int i = 0; i < LANES; i++) values[i] = pack.lane[i];
+  UNROLL for (int i = 0; i < LANES; i++) values[i] = pack.wide(i);
 }
 
 template <class T, class To> INLINE void add_lanes(const T* from, To weight, To (&sums)[LANES]) {

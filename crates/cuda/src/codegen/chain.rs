@@ -10,7 +10,7 @@ impl Kernel {
     /// Defines `Input`, which computes `lanes` columns at a time. The columns must come in whole vectors.
     pub fn input(&mut self, layout: &Layout, lanes: usize) -> &mut Self {
         let mut chain = Chain::new(self, "in", layout, lanes);
-        let (loads, terms) = (chain.loads(), chain.terms("values"));
+        let (loads, terms) = (chain.loads(), chain.terms(&layout.expression.terms, "values"));
         let get = format!(
             "template <class T> INLINE void get(const Params& p, const Columns& columns, T (&values)[{lanes}]) const"
         );
@@ -30,8 +30,21 @@ impl Kernel {
     }
 
     fn define_output(&mut self, name: &str, layout: &Layout, lanes: usize) -> &mut Self {
+        let terms = &layout.expression.terms[..];
+        // A final quantization is done as the lanes are packed.
+        let (terms, setter) = match terms {
+            [earlier @ .., (Term::Apply(Function::Quantize, operands), _)]
+                if operands[..] == [earlier.len() - 1]
+                    && lanes.is_multiple_of(4)
+                    && terms[operands[0]].1 != DType::F64 =>
+            {
+                (earlier, "set_quantized")
+            }
+            _ => (terms, "set"),
+        };
+        let computed = stored_type(widened(terms[terms.len() - 1].1));
         let mut chain = Chain::new(self, "out", layout, lanes);
-        let (loads, terms) = (chain.loads(), chain.terms("results"));
+        let (loads, terms) = (chain.loads(), chain.terms(terms, "results"));
         let destination = layout.views.len() - 1;
         let (coordinates, store) =
             (chain.coordinates(), chain.access(destination, "pack", ["store", "scatter"]));
@@ -39,8 +52,8 @@ impl Kernel {
         let definition = format_args!(
             "struct {name} {{\n{loads}  template <class T>
   INLINE void store(const Params& p, const Columns& columns, u32 row, u32 col, const T (&head)[{lanes}]) const {{
-    Wide<{stored}> results[{lanes}];\n{terms}    Pack<{stored}, {lanes}> pack;
-    pack.set(results);\n{coordinates}{store}  }}\n}};"
+    {computed} results[{lanes}];\n{terms}    Pack<{stored}, {lanes}> pack;
+    pack.{setter}(results);\n{coordinates}{store}  }}\n}};"
         );
         line(&mut self.definitions, definition);
         self
@@ -159,19 +172,27 @@ impl<'a> Chain<'a> {
         )
     }
 
-    /// A loop over the lanes that leaves the expression's result in the array `results`.
-    fn terms(&mut self, results: &str) -> String {
-        let terms = &self.layout.expression.terms;
+    /// Lane `i` of the term at `index`, which is a load.
+    fn loaded(&self, index: usize) -> String {
+        let view = self.layout.expression.terms[..index]
+            .iter()
+            .filter(|(term, _)| matches!(term, Term::Load(_)))
+            .count();
+        let holder = if self.is_per_column(view) { "columns." } else { "" };
+        format!("{holder}operand{view}.wide({})", if self.lanes_of_load(view) == 1 { "0" } else { "i" })
+    }
+
+    /// A loop over the lanes that leaves the last term in the array `results`.
+    fn terms(&mut self, terms: &[(Term, DType)], results: &str) -> String {
         let mut code = format!("    UNROLL for (int i = 0; i < {}; i++) {{\n", self.lanes);
-        let mut view = 0;
         for (index, (term, dtype)) in terms.iter().enumerate() {
             let value = match term {
                 Term::Head => "head[i]".into(),
-                Term::Load(_) => {
-                    let holder = if self.is_per_column(view) { "columns." } else { "" };
-                    let lane = if self.lanes_of_load(view) == 1 { "0" } else { "i" };
-                    view += 1;
-                    format!("{holder}operand{}.lane[{lane}]", view - 1)
+                Term::Load(_) => self.loaded(index),
+                Term::Apply(Function::Cast, operands)
+                    if *dtype == DType::F32 && matches!(terms[operands[0]].0, Term::Load(_)) =>
+                {
+                    self.loaded(operands[0])
                 }
                 Term::Scalar(value) => {
                     self.kernel.scalar(&format!("{}_scalar{index}", self.prefix), value);

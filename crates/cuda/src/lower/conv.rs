@@ -3,7 +3,7 @@
 use umiak_ir::{DType, Node, Result, Value, Window};
 
 use super::depthwise;
-use super::gemm::{self, Gemm, Plane, Staging};
+use super::gemm::{self, Gemm, Pixel, Plane, Staging};
 use super::map::{Map, lanes_along, map_templates};
 use super::pointwise::aligned;
 use super::quantized::Factors;
@@ -99,8 +99,8 @@ fn push_gemm(
     let reads_rows =
         image.shape[1] <= FEW_CHANNELS && groups == 1 && plane.kernel[1] > 1 && plane.dilations[1] == 1;
     let (input, filters) = if reads_rows {
-        let (input, channels) = window_rows(planner, image, &mut plane)?;
-        let filters = gemm::pack_filters(planner, &weight, channels, input.shape[3])?;
+        let (input, pixel) = window_rows(planner, image, &mut plane)?;
+        let filters = gemm::pack_filters(planner, &weight, pixel, input.shape[3])?;
         (input, filters)
     } else {
         let input = gemm::aligned_input(planner, image.source, &image.shape, &channels_last(4))?
@@ -108,7 +108,7 @@ fn push_gemm(
         let channels = input.shape[3] / groups;
         (
             input.sliced(3, 0, channels, 1),
-            gemm::pack_filters(planner, &weight, channels, channels * plane.kernel[1])?,
+            gemm::pack_filters(planner, &weight, Pixel::plain(channels), channels * plane.kernel[1])?,
         )
     };
     let input_batch_stride = input.shape[3] as isize;
@@ -118,29 +118,31 @@ fn push_gemm(
 }
 
 /// Stages an image with its padding, and views it so that each "pixel" is one row of one window. Those overlap
-/// in memory. A first layer with three channels then multiplies few zeros. Also gives the staged channel count.
-fn window_rows(planner: &mut Planner, image: Image, plane: &mut Plane) -> Result<(View, usize)> {
+/// in memory. A first layer with three channels then multiplies few zeros. The rows of one vertical stride are
+/// folded together, which makes for fewer and longer copies.
+fn window_rows(planner: &mut Planner, image: Image, plane: &mut Plane) -> Result<(View, Pixel)> {
     let alignment = gemm::alignment(image.source.dtype());
-    let mut channels = image.shape[1].next_power_of_two();
-    while !(channels * plane.strides[1]).is_multiple_of(alignment) {
-        channels *= 2;
+    let fold =
+        if plane.dilations[0] == 1 && plane.strides[0] <= plane.kernel[0] { plane.strides[0] } else { 1 };
+    let mut pixel = Pixel { fold, channels: image.shape[1].next_power_of_two() };
+    while !(pixel.elements() * plane.strides[1]).is_multiple_of(alignment) {
+        pixel.channels *= 2;
     }
-    let (window_row, step) =
-        ((channels * plane.kernel[1]).next_multiple_of(alignment), channels * plane.strides[1]);
-    let height = (plane.out[0] - 1) * plane.strides[0] + (plane.kernel[0] - 1) * plane.dilations[0] + 1;
-    let width = ((plane.out[1] - 1) * step + window_row) / channels;
-    let [images, _, real_height, real_width] = image.shape;
-    let staging = Staging {
-        images,
-        extents: [real_height, real_width],
-        before: plane.before,
-        padded: [height, width, channels],
-    };
-    let staged = staging.push(planner, Layout::input(image.source, &image.shape, &[0, 2, 3], &[1]))?;
+    let step = pixel.elements() * plane.strides[1];
+    let window_row = (pixel.elements() * plane.kernel[1]).next_multiple_of(alignment);
+    let before = plane.before;
+    (plane.kernel, plane.strides) = ([plane.kernel[0].div_ceil(fold), 1], [plane.strides[0] / fold, 1]);
+    plane.before = [0, 0];
 
-    (plane.kernel[1], plane.strides[1], plane.before) = (1, 1, [0, 0]);
+    let height = (plane.out[0] - 1) * plane.strides[0] + (plane.kernel[0] - 1) * plane.dilations[0] + 1;
+    let width =
+        ((plane.out[1] - 1) * step + window_row).div_ceil(pixel.elements()).next_multiple_of(alignment);
+    let [images, _, real_height, real_width] = image.shape;
+    let staging =
+        Staging { images, extents: [real_height, real_width], before, padded: [height, width], pixel };
+    let staged = staging.push(planner, Layout::input(image.source, &image.shape, &[0, 2, 3], &[1]))?;
     let strides = vec![staged.strides[0], staged.strides[1], step as isize, 1];
-    Ok((staged.with_axes(vec![images, height, plane.out[1], window_row], strides), channels))
+    Ok((staged.with_axes(vec![images, height, plane.out[1], window_row], strides), pixel))
 }
 
 pub fn conv_transpose(

@@ -74,18 +74,13 @@ impl Depthwise {
     /// Large tiles share the most work, so they come first, unless they would leave the GPU short of threads.
     fn tiles(&self, multiprocessors: usize) -> Vec<Tile> {
         let widest = lanes_along(&self.x, 3).min(16 / self.x.dtype.size());
-        let sizes = [
-            (4, 2, 4),
-            (8, 1, 4),
-            (4, 3, 4),
-            (2, 3, 8),
-            (8, 2, 2),
-            (4, 2, 2),
-            (8, 1, 2),
-            (4, 1, 2),
-            (4, 1, 1),
-            (2, 1, 1),
-        ];
+        let large = if self.plane.kernel[1] > 3 {
+            [(2, 3, 8), (4, 3, 4), (2, 6, 4), (2, 6, 8)]
+        } else {
+            [(4, 3, 4), (4, 2, 4), (8, 1, 4), (8, 2, 2)]
+        };
+        let sizes =
+            large.into_iter().chain([(4, 2, 2), (2, 3, 4), (8, 1, 2), (4, 1, 2), (4, 1, 1), (2, 1, 1)]);
         let mut tiles = Vec::new();
         for (lanes, height, width) in sizes {
             let tile = Tile { lanes: widest.min(lanes), height, width };

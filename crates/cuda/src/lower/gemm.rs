@@ -149,10 +149,28 @@ pub fn aligned_input(
         images: input.row_count(),
         extents: [1, 1],
         before: [0, 0],
-        padded: [1, 1, padded[channel_axis]],
+        padded: [1, 1],
+        pixel: Pixel::plain(padded[channel_axis]),
     };
     let staged = staging.push(planner, input)?;
     Ok(View::dense(staged.buffer, staged.dtype, &padded, order))
+}
+
+/// What a GEMM reads as one pixel: `fold` real ones, each below the last, with `channels` elements for each.
+#[derive(Clone, Copy)]
+pub struct Pixel {
+    pub fold: usize,
+    pub channels: usize,
+}
+
+impl Pixel {
+    pub fn plain(channels: usize) -> Self {
+        Self { fold: 1, channels }
+    }
+
+    pub fn elements(self) -> usize {
+        self.fold * self.channels
+    }
 }
 
 /// A copy of images into `[image, y, x, channel]` with zeros around them.
@@ -160,18 +178,19 @@ pub struct Staging {
     pub images: usize,
     pub extents: [usize; 2],
     pub before: [usize; 2],
-    /// Height, width and channels. A row is a whole number of 16-byte vectors.
-    pub padded: [usize; 3],
+    /// Of the copy. A row is a whole number of 16-byte vectors.
+    pub padded: [usize; 2],
+    pub pixel: Pixel,
 }
 
 impl Staging {
     /// `input` has a row for each pixel.
     pub fn push(&self, planner: &mut Planner, input: Layout) -> Result<View> {
-        let [height, width, channels] = self.padded;
+        let ([height, width], Pixel { fold, channels }) = (self.padded, self.pixel);
         let lanes = alignment(input.dtype());
         planner.produce(
             input.dtype(),
-            &[self.images, height, width, channels],
+            &[self.images, height, width, fold * channels],
             &row_major(4),
             false,
             |staged| {
@@ -184,7 +203,7 @@ impl Staging {
                 kernel
                     .pointer("to", staged)
                     .int("vectors", vectors)
-                    .divisor("vectors_per_row", width * channels / lanes);
+                    .divisor("vectors_per_row", width * fold * channels / lanes);
                 kernel
                     .divisor("padded_height", height)
                     .divisor("padded_channels", channels)
@@ -193,17 +212,17 @@ impl Staging {
                     .int("height", self.extents[0])
                     .int("width", self.extents[1])
                     .int("channels", input.col_count());
-                kernel.input(&input, 1);
+                kernel.constant("FOLD", fold).input(&input, 1);
                 kernel.finish("stage", templates!("stage.cu"), Geometry::new(vectors.div_ceil(BLOCK), BLOCK))
             },
         )
     }
 }
 
-/// Repacks `[batch, filter, channel, y, x]` as `[batch, filter, depth]` (see `kernels/pack_filters.cu`). Each tap gets
-/// `channels` elements, and each row of taps `row_length`.
-pub fn pack_filters(planner: &mut Planner, from: &View, channels: usize, row_length: usize) -> Result<View> {
-    let (filters, height) = (from.shape[1].next_multiple_of(32), from.shape[3]);
+/// Repacks `[batch, filter, channel, y, x]` as `[batch, filter, depth]` (see `kernels/pack_filters.cu`). Each row
+/// of taps gets `row_length` elements.
+pub fn pack_filters(planner: &mut Planner, from: &View, pixel: Pixel, row_length: usize) -> Result<View> {
+    let (filters, height) = (from.shape[1].next_multiple_of(32), from.shape[3].div_ceil(pixel.fold));
     planner.produce(
         from.dtype,
         &[from.shape[0], filters, height * row_length],
@@ -218,7 +237,8 @@ pub fn pack_filters(planner: &mut Planner, from: &View, channels: usize, row_len
                 .int("count", packed.count());
             kernel
                 .divisor("row_length", row_length)
-                .divisor("channels", channels)
+                .divisor("channels", pixel.channels)
+                .divisor("fold", pixel.fold)
                 .divisor("height", height)
                 .divisor("filters", filters);
             kernel.finish(

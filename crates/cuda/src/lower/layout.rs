@@ -5,9 +5,12 @@ use umiak_ir::{Node, PadMode, Result};
 use super::map::{Map, lanes_along, map_templates};
 use crate::codegen::{Kernel, widened};
 use crate::plan::Planner;
-use crate::plan::expression::Expression;
+use crate::plan::expression::{Expression, Sink};
 use crate::plan::fusion::Group;
 use crate::plan::view::View;
+
+/// The most operands of a concatenation that one kernel takes.
+const MOST_PARTS: usize = 16;
 
 fn define_view(
     planner: &mut Planner,
@@ -66,8 +69,14 @@ pub fn concat(planner: &mut Planner, node: &Node, axis: usize) -> Result<()> {
     let parts: Vec<_> = node.inputs.iter().map(|&part| planner.source(part)).collect::<Result<_>>()?;
     let counts: Vec<_> = node.inputs.iter().map(|&part| planner.shape(part)[axis]).collect();
     let largest = (0..parts.len()).max_by_key(|&part| counts[part]).unwrap_or(0);
-    let whole =
-        planner.destination(node.output(), &parts[largest].order(planner.graph.rank(node.output())))?;
+    let order = parts[largest].order(planner.graph.rank(node.output()));
+    let mostly_stored = 2 * parts.iter().filter(|part| part.as_view().is_some()).count() > parts.len();
+    let is_one_pass = mostly_stored && parts.len() <= MOST_PARTS && !planner.is_reserved(node.output());
+    let whole = planner.destination(node.output(), &order)?;
+    planner.define(node.output(), whole.clone());
+    if is_one_pass {
+        return concat_in_one_pass(planner, node, axis, &order, whole);
+    }
     let mut first = 0;
     for (part, count) in parts.into_iter().zip(counts) {
         let place = whole.sliced(axis, first, count, 1);
@@ -76,7 +85,35 @@ pub fn concat(planner: &mut Planner, node: &Node, axis: usize) -> Result<()> {
         }
         first += count;
     }
-    planner.define(node.output(), whole);
+    Ok(())
+}
+
+fn concat_in_one_pass(
+    planner: &mut Planner,
+    node: &Node,
+    axis: usize,
+    order: &[usize],
+    whole: View,
+) -> Result<()> {
+    let (mut kernel, mut names, mut lanes) = (Kernel::new(), String::new(), usize::MAX);
+    for (index, &part) in node.inputs.iter().enumerate() {
+        let part = planner.view(part)?;
+        lanes = lanes.min(lanes_along(&part, order[order.len() - 1]));
+        kernel.tensor(&format!("part{index}"), &part);
+        names += &format!(" X(part{index})");
+    }
+    kernel
+        .declare(format_args!("#define FOR_EACH_PART(X){names}"))
+        .constant("AXIS", axis)
+        .alias("Element", whole.dtype);
+    let map = Map {
+        name: "concat",
+        templates: map_templates!("maps/concat.cuh"),
+        order,
+        lanes,
+        result: widened(whole.dtype),
+    };
+    planner.push(map.launch(kernel, &Sink::plain(whole)));
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use umiak_ir::{DType, Node, Result};
 
-use super::gemm::{self, Gemm, Plane};
+use super::gemm::{self, Gemm, Pixel, Plane};
 use super::map::{Map, map_templates};
 use super::quantized::Factors;
 use crate::codegen::{Kernel, Layout, widened};
@@ -51,7 +51,7 @@ pub fn push_product(
     let gemm = Gemm {
         input: a.with_axes(vec![1, 1, rows_per_batch, padded_depth], vec![0, 0, a.strides[1], 1]),
         plane: Plane::pointwise([1, rows_per_batch]),
-        filters: gemm::pack_filters(planner, &b, padded_depth, padded_depth)?,
+        filters: gemm::pack_filters(planner, &b, Pixel::plain(padded_depth), padded_depth)?,
         input_batch_stride: a.strides[0],
         batches_are_columns: false,
         output: Layout::output(sink, &row_major(shape.len() - 1), &[shape.len() - 1]),

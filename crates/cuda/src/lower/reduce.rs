@@ -10,8 +10,10 @@ use crate::plan::fusion::Group;
 
 /// As in `kernels/reduce.cu`.
 const THREADS: usize = 256;
-/// Several blocks share a result only if each thread then still has this many loads.
+/// Threads share a result only as far as each still has this many loads.
 const LEAST_LOADS: usize = 4;
+/// The same for blocks, which take longer to meet.
+const LEAST_LOADS_WHEN_SPLIT: usize = 16;
 
 pub fn reduce(
     planner: &mut Planner,
@@ -75,7 +77,8 @@ fn push_reduction(
     let sharers = if lanes_are_kept { THREADS / owners.next_power_of_two().min(8) } else { THREADS };
     let sharers = sharers.min(steps.div_ceil(LEAST_LOADS).next_power_of_two());
     let blocks = owners.div_ceil(THREADS / sharers);
-    let splits = (4 * planner.target.multiprocessors / blocks).min(steps / (sharers * LEAST_LOADS)).max(1);
+    let splits =
+        (4 * planner.target.multiprocessors / blocks).min(steps / (sharers * LEAST_LOADS_WHEN_SPLIT)).max(1);
     // A partial result takes at most 16 bytes.
     let parts = planner.scratch(DType::I64, if splits > 1 { 2 * splits * output.col_count() } else { 0 })?;
 

@@ -1,7 +1,8 @@
 //! Pooling, and the operators that sample images.
 
 use umiak_ir::{
-    Border, Coordinates, DType, GridSample, Interpolation, Node, PoolKind, Result, RoiAlign, Window, ensure,
+    Border, Coordinates, DType, GridSample, Interpolation, Node, PoolKind, Result, RoiAlign, Tensor, Window,
+    ensure,
 };
 
 use super::map::{Map, map_templates, over_channels};
@@ -65,7 +66,9 @@ pub fn pool(
     if kind == PoolKind::MaxIndex {
         sampler.head = Expression::head(DType::I64);
     }
-    let (dtype, extents) = (planner.graph.dtype(node.inputs[0]), &sampler.x.shape[2..]);
+    let (dtype, extents) = (sampler.x.dtype, &sampler.x.shape[2..]);
+    let is_average = matches!(kind, PoolKind::Average { .. });
+    let number = widened(dtype.max(if is_average { DType::F32 } else { DType::I32 }));
     let single_pixel = Window::plain(&vec![1; extents.len()]);
     let kernel = &mut sampler.kernel;
     kernel.flag("IS_ADAPTIVE", window.is_none());
@@ -74,12 +77,8 @@ pub fn pool(
     let after: Vec<_> =
         extents.iter().enumerate().map(|(axis, &extent)| window.pads(axis, extent).1).collect();
     kernel.ints("after", &after).ints("out_size", &planner.shape(node.output())[2..]);
-    kernel
-        .alias("Number", widened(dtype))
-        .scalar("floor", &umiak_ir::Tensor::scalar(dtype.range().0).cast(dtype));
-    kernel
-        .flag("IS_AVERAGE", matches!(kind, PoolKind::Average { .. }))
-        .flag("GIVES_POSITION", kind == PoolKind::MaxIndex);
+    kernel.alias("Number", number).scalar("floor", &Tensor::scalar(dtype.range().0).cast(dtype));
+    kernel.flag("IS_AVERAGE", is_average).flag("GIVES_POSITION", kind == PoolKind::MaxIndex);
     kernel.flag("COUNTS_PADDING", kind == PoolKind::Average { count_padding: true });
     sampler.push(planner, group, "pool", map_templates!("maps/pool.cuh"))
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use umiak_ir::{DType, Graph, Op, Origin, Result, Tensor, Uses, Value, element_count, ensure, error};
+use umiak_ir::{
+    DType, Graph, Node, NodeId, Op, Origin, Result, Tensor, Uses, Value, element_count, ensure, error,
+};
 
 use super::expression::{Expression, Sink};
 use super::fusion::{self, Group};
@@ -14,6 +16,10 @@ use crate::lower;
 
 /// Kernels index with 32-bit integers, and need some room above the last element.
 const MOST_ELEMENTS: usize = (1 << 31) - (1 << 20);
+
+const SECTOR_BYTES: usize = 32;
+/// Long enough that a vector of padding is nothing, such as the scores of a vocabulary.
+const LONG_ROW: usize = 1000;
 
 #[derive(Clone)]
 enum Slot {
@@ -231,6 +237,21 @@ impl Planner<'_> {
         Ok(View::dense(Buffer::Working(self.working_sizes.len() - 1), dtype, shape, order))
     }
 
+    /// Starts each long row at a whole vector, even if the rows do not end at one.
+    fn allocate_in_vectors(&mut self, dtype: DType, shape: &[usize], order: &[usize]) -> Result<View> {
+        let mut padded = shape.to_vec();
+        if let [_, .., innermost] = *order
+            && shape[innermost] >= LONG_ROW
+        {
+            padded[innermost] = shape[innermost].next_multiple_of(8);
+        }
+        Ok(View { shape: shape.to_vec(), ..self.allocate(dtype, &padded, order)? })
+    }
+
+    pub fn is_reserved(&self, value: Value) -> bool {
+        self.reserved.contains_key(&value)
+    }
+
     pub fn scratch(&mut self, dtype: DType, count: usize) -> Result<View> {
         self.allocate(dtype, &[count], &[0])
     }
@@ -249,15 +270,14 @@ impl Planner<'_> {
         if self.uses.is_result(value) {
             return self.allocate(graph.dtype(value), &shape, &row_major(shape.len()));
         }
-        let concat = self.uses.readers(value).iter().find_map(|&reader| match graph.node(reader) {
-            node @ &umiak_ir::Node { op: Op::Concat { axis }, .. }
-                if graph.ty(node.output()).fixed_shape().is_some() =>
-            {
-                Some((node, axis))
-            }
-            _ => None,
-        });
-        let Some((concat, axis)) = concat else { return self.allocate(graph.dtype(value), &shape, order) };
+        let concat =
+            self.uses.readers(value).iter().find_map(|&reader| in_place_concat(graph, reader, order));
+        let Some((concat, axis)) = concat else {
+            let is_product =
+                graph.producer(value).is_some_and(|node| matches!(node.op, Op::MatMul | Op::Binary(_)));
+            let allocate = if is_product { Self::allocate_in_vectors } else { Self::allocate };
+            return allocate(self, graph.dtype(value), &shape, order);
+        };
         let whole = self.destination(concat.output(), order)?;
         self.reserved.insert(concat.output(), whole.clone());
         let before = concat.inputs.iter().take_while(|&&part| part != value);
@@ -291,6 +311,20 @@ impl Planner<'_> {
         origins.dedup();
         self.steps.push(Step { origins, variants, launch, problem, products });
     }
+}
+
+/// The node and its axis, if it is a concatenation whose parts are best written straight into it. Writing a part
+/// of a memory sector makes the GPU read the rest, so along the innermost axis the parts must be whole sectors.
+fn in_place_concat<'a>(graph: &'a Graph, id: NodeId, order: &[usize]) -> Option<(&'a Node, usize)> {
+    let node = graph.node(id);
+    let Op::Concat { axis } = node.op else { return None };
+    let is_whole = |&part: &Value| {
+        graph
+            .known_extent(part, axis)
+            .is_some_and(|extent| (extent * graph.dtype(part).size()).is_multiple_of(SECTOR_BYTES))
+    };
+    let suits = order.last() != Some(&axis) || node.inputs.iter().all(is_whole);
+    (suits && graph.ty(node.output()).fixed_shape().is_some()).then_some((node, axis))
 }
 
 fn checked_bytes(dtype: DType, shape: &[usize]) -> Result<usize> {

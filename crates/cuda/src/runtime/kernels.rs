@@ -1,10 +1,9 @@
 //! A session's kernels: compiled in parallel or read from the disk cache, and loaded once.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 
-use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use umiak_ir::{Result, interrupt};
 
@@ -61,18 +60,36 @@ impl Kernels {
         if missing.is_empty() {
             return Ok(());
         }
-        let (architecture, cache, flag) =
-            (self.device.target.architecture(), &self.cache, interrupt::current().unwrap_or_default());
-        let compile = |launch: &&Launch| {
-            interrupt::watching(flag.clone(), interrupt::check)?;
-            machine_code(&launch.source, &architecture, cache)
-        };
-        let codes: Vec<_> = missing.par_iter().with_max_len(1).map(compile).collect::<Result<_>>()?;
+        let codes = self.compile_all(&missing)?;
         for (Launch { source, geometry, .. }, code) in missing.into_iter().zip(codes) {
             let function = self.device.load(&code, &source.entry_point(), geometry.shared_bytes > 0)?;
             self.loaded.insert(source.clone(), Arc::new(function));
         }
         Ok(())
+    }
+
+    /// On threads of its own: a pool's threads could, while they wait, take up a run that needs the caller's lock.
+    fn compile_all(&self, launches: &[&Launch]) -> Result<Vec<Vec<u8>>> {
+        let (architecture, flag) =
+            (self.device.target.architecture(), interrupt::current().unwrap_or_default());
+        let (next, cache) = (AtomicUsize::new(0), &self.cache);
+        let codes: Vec<_> = launches.iter().map(|_| OnceLock::new()).collect();
+        let work = || {
+            loop {
+                let index = next.fetch_add(1, Ordering::Relaxed);
+                let Some(launch) = launches.get(index) else { break };
+                let is_wanted = interrupt::watching(flag.clone(), interrupt::check);
+                codes[index].get_or_init(|| {
+                    is_wanted.and_then(|()| machine_code(&launch.source, &architecture, cache))
+                });
+            }
+        };
+        thread::scope(|scope| {
+            let threads = thread::available_parallelism().map_or(1, usize::from).min(launches.len());
+            (1..threads).for_each(|_| drop(scope.spawn(work)));
+            work();
+        });
+        codes.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 
     /// Puts a kernel into the disk cache soon. A clone of `ticket` lives until then. Without a cache this declines.

@@ -4,13 +4,10 @@ use std::sync::Arc;
 
 use umiak_ir::{Result, error};
 
+use super::copier::Copier;
 use super::loaded::LoadedPlan;
-use crate::native::{Address, Device, Event, Memory, PinnedMemory, Pool, Stream};
+use crate::native::{Address, Device, Memory, PinnedMemory, Pool, Stream};
 
-/// The host fills one pinned buffer of this size while the GPU drains the other.
-const CHUNK_BYTES: usize = 1 << 20;
-/// The driver's own staging is as fast for copies up to this size.
-const UNSTAGED_BYTES: usize = 64 << 10;
 /// Enough for `kernels/reduce.cu`, which needs one for each block of a grid that does not fill the GPU.
 const COUNTERS_PER_MULTIPROCESSOR: usize = 4;
 /// The size of the prelude's `Fault`.
@@ -24,8 +21,7 @@ pub struct Lane {
     arena: Option<Memory>,
     counters: Memory,
     fault: PinnedMemory,
-    /// Made on first use. Each event marks the last copy that used its buffer.
-    staging: Vec<(PinnedMemory, Event)>,
+    copier: Copier,
     /// Plans with queued work, which must outlive it.
     in_flight: Vec<Arc<LoadedPlan>>,
 }
@@ -36,17 +32,9 @@ impl Lane {
         let zeros = vec![0; device.target.multiprocessors * COUNTERS_PER_MULTIPROCESSOR * size_of::<u32>()];
         let (counters, fault) =
             (pool.allocate(zeros.len(), &stream)?, PinnedMemory::zeroed(device, FAULT_BYTES)?);
-        let mut lane = Self {
-            index,
-            device,
-            stream,
-            pool,
-            arena: None,
-            counters,
-            fault,
-            staging: Vec::new(),
-            in_flight: Vec::new(),
-        };
+        let copier = Copier::new(device, stream.clone());
+        let mut lane =
+            Self { index, device, stream, pool, arena: None, counters, fault, copier, in_flight: Vec::new() };
         // SAFETY: the counters have the size of `zeros`.
         unsafe { lane.write(lane.counters.address, &zeros)? };
         Ok(lane)
@@ -104,13 +92,6 @@ impl Lane {
         })
     }
 
-    fn prepare_staging(&mut self) -> Result<()> {
-        while self.staging.len() < 2 {
-            self.staging.push((PinnedMemory::zeroed(self.device, CHUNK_BYTES)?, Event::new(self.device)?));
-        }
-        Ok(())
-    }
-
     pub fn upload(&mut self, bytes: &[u8]) -> Result<Memory> {
         let memory = self.allocate(bytes.len())?;
         // SAFETY: the memory has just that size.
@@ -121,22 +102,8 @@ impl Lane {
     /// # Safety
     /// `to` must be device memory for that many bytes, and stay so until the stream's queued work is done.
     pub unsafe fn write(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
-        if bytes.len() <= UNSTAGED_BYTES {
-            // SAFETY: the caller vouches for `to`, and the driver has read unpinned memory when it returns.
-            return unsafe { self.stream.copy(to, bytes.as_ptr() as Address, bytes.len()) };
-        }
-        self.prepare_staging()?;
-        for (index, chunk) in bytes.chunks(CHUNK_BYTES).enumerate() {
-            let (buffer, last_use) = &mut self.staging[index % 2];
-            last_use.wait()?;
-            // SAFETY: the buffer's last copy is done, and the caller vouches for `to`.
-            unsafe {
-                buffer.bytes()[..chunk.len()].copy_from_slice(chunk);
-                self.stream.copy(to + (index * CHUNK_BYTES) as Address, buffer.address(), chunk.len())?;
-            }
-            self.stream.mark(last_use)?;
-        }
-        Ok(())
+        // SAFETY: the caller vouches for `to`.
+        unsafe { self.copier.write(to, bytes) }
     }
 
     /// Waits for all queued work, as [`Self::finish`] does.
@@ -144,30 +111,9 @@ impl Lane {
     /// # Safety
     /// `from` must be device memory for `count` bytes.
     pub unsafe fn read(&mut self, from: Address, count: usize) -> Result<Vec<u8>> {
-        self.prepare_staging()?;
-        let mut bytes = Vec::with_capacity(count);
-        let chunks = count.div_ceil(CHUNK_BYTES);
-        let length = |index: usize| CHUNK_BYTES.min(count - index * CHUNK_BYTES);
-        for index in 0..=chunks {
-            if index < chunks {
-                let (buffer, last_use) = &self.staging[index % 2];
-                // SAFETY: the caller vouches for `from`, and the buffer's previous contents have been taken.
-                unsafe {
-                    self.stream.copy(
-                        buffer.address(),
-                        from + (index * CHUNK_BYTES) as Address,
-                        length(index),
-                    )?
-                };
-                self.stream.mark(last_use)?;
-            }
-            if let Some(previous) = index.checked_sub(1) {
-                let (buffer, last_use) = &mut self.staging[previous % 2];
-                last_use.wait()?;
-                // SAFETY: the buffer's last copy is done.
-                bytes.extend_from_slice(unsafe { &buffer.bytes()[..length(previous)] });
-            }
-        }
+        let mut bytes = vec![0; count];
+        // SAFETY: the caller vouches for `from`.
+        unsafe { self.copier.read(from, &mut bytes)? };
         self.finish()?;
         Ok(bytes)
     }

@@ -1,6 +1,7 @@
 //! Compiles, loads and runs plans.
 
 mod constants;
+mod copier;
 mod disk_cache;
 mod kernels;
 mod lane;

@@ -267,6 +267,7 @@ pub fn sampling_and_indexing() -> Example {
             (transposed(window(2, 2, 1, 0)), vec![x, patches]),
             (transposed(window(3, 2, 1, 1)), vec![x, square]),
             (Op::Pad(PadMode::Reflect), vec![x, pads, zero]),
+            (Op::Concat { axis: 1 }, vec![offsets, x, offsets]),
             (Op::GatherNd, vec![table, rows]),
             (Op::ScatterNd { combine: Combine::Assign }, vec![table, rows, updates]),
             (Op::ScatterNd { combine: Combine::Add }, vec![table, rows, updates]),

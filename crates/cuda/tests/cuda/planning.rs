@@ -38,7 +38,7 @@ fn concatenating_and_splitting_copy_nothing() {
         let x = s.image([2, 32, 8, 8])?;
         let halves = s.b.split(x, 1, &[16, 16])?;
         let branches =
-            [s.conv(halves[0], 24, window(3, 1, 1, 1), 1)?, s.conv(halves[1], 16, window(3, 1, 1, 1), 16)?];
+            [s.conv(halves[0], 32, window(3, 1, 1, 1), 1)?, s.conv(halves[1], 16, window(3, 1, 1, 1), 16)?];
         let joined = s.b.concat(&branches, 1)?;
         let y = s.conv(joined, 8, window(1, 1, 1, 0), 1)?;
         s.output("y", y);
@@ -86,7 +86,7 @@ fn quantized_layers_multiply_and_store_int8() {
     assert_eq!(kernels(&example), ["pointwise", "gemm", "gemm"]);
     let planned = planned_kernels(&example.graph, &example.shapes(), Target::H100).unwrap();
     assert!(planned[1..].iter().all(|kernel| kernel.sources[0].contains("typedef i8 Element;")));
-    assert!(planned[1].sources[0].contains("Pack<i8, 8> pack;"));
+    assert!(planned[1].sources[0].contains("pack.set_quantized"));
 }
 
 #[test]

@@ -16,7 +16,10 @@ const MAX_STAGES: usize = 16;
 const BARRIER_BYTES: usize = 2 * MAX_STAGES * 8;
 /// What the driver keeps of each block's shared memory.
 const RESERVED_BYTES: usize = 1024;
-const CLUSTER_CYCLES: usize = 1200;
+const CLUSTER_CYCLES: usize = 1800;
+/// A multiprocessor has four quarters, each with registers for 512 words in all 32 lanes of its warps.
+const REGISTERS_PER_QUARTER: usize = 512;
+const FEEDER_REGISTERS: usize = 40;
 
 #[derive(Clone, Copy)]
 struct Tiling {
@@ -38,7 +41,7 @@ pub fn estimates(gemm: &Arc<Gemm>, target: Target) -> Vec<Estimate> {
     }
     let mut estimates = Vec::new();
     for (warpgroups, cols) in
-        [1, 2].into_iter().flat_map(|count| [32, 64, 96, 128, 192, 256].map(|cols| (count, cols)))
+        [1, 2].into_iter().flat_map(|count| [32, 64, 96, 128, 160, 192, 256].map(|cols| (count, cols)))
     {
         for (splits, alone) in [(1, false), (1, true), (2, false), (4, false), (8, false)] {
             let mut tiling = Tiling { warpgroups, cols, splits, residents: 1 };
@@ -47,7 +50,7 @@ pub fn estimates(gemm: &Arc<Gemm>, target: Target) -> Vec<Estimate> {
                     .most_residents()
                     .min(if tiling.tiles(gemm) * splits > 2 * target.multiprocessors { 4 } else { 2 });
             }
-            if tiling.is_sensible(gemm, target) && (!alone || tiling.most_residents() > 1) {
+            if tiling.is_sensible(gemm, target) && (alone || tiling.most_residents() > 1) {
                 let (cycles, gemm) = (tiling.cycles(gemm, target), gemm.clone());
                 let label =
                     format!("hopper {}x{cols}/{splits}{}", tiling.rows(), if alone { " alone" } else { "" });
@@ -127,6 +130,26 @@ impl Tiling {
         }
     }
 
+    /// For wide tiles a whole warpgroup feeds, because only a whole one can give its registers to the others.
+    fn trades_registers(&self) -> bool {
+        self.cols > 128
+    }
+
+    fn threads(&self) -> usize {
+        128 * self.warpgroups + if self.trades_registers() { 128 } else { 32 }
+    }
+
+    /// Of a thread that multiplies.
+    fn registers(&self) -> usize {
+        let warps_per_quarter = (self.threads() / 32 * self.most_residents()).div_ceil(4);
+        let each = REGISTERS_PER_QUARTER / warps_per_quarter / 8 * 8;
+        if self.trades_registers() {
+            each + (each - FEEDER_REGISTERS) / self.warpgroups / 8 * 8
+        } else {
+            each
+        }
+    }
+
     fn tiles_across(&self, gemm: &Gemm) -> usize {
         gemm.cols().div_ceil(self.cols)
     }
@@ -158,7 +181,10 @@ impl Tiling {
     }
 
     fn cycles(&self, gemm: &Gemm, target: Target) -> usize {
-        let per_multiprocessor = (self.tiles(gemm) * self.splits).div_ceil(target.multiprocessors);
+        let blocks = self.tiles(gemm) * self.splits;
+        // Blocks that start early go wherever there is room, so some multiprocessors get two while others get none.
+        let doubles_up = self.residents > 1 && 2 * blocks > target.multiprocessors;
+        let per_multiprocessor = blocks.div_ceil(target.multiprocessors).max(1 + usize::from(doubles_up));
         let tile = tile_cycles([self.rows(), self.cols], slabs(gemm) * slab_bytes(gemm), 8192) / self.splits;
         // A block on its own cannot multiply while it finishes a tile.
         let idle = if self.residents == 1 { self.rows() * self.cols / 32 } else { 0 };
@@ -183,6 +209,8 @@ impl Tiling {
         let mut kernel = gemm.kernel();
         kernel.constant("WARPGROUPS", self.warpgroups).constant("TILE_N", self.cols).constant("SLAB", slab);
         kernel.constant("SPLITS", self.splits).constant("BLOCKS_PER_SM", self.most_residents());
+        kernel.constant("THREADS", self.threads()).flag("TRADES_REGISTERS", self.trades_registers());
+        kernel.constant("REGISTERS", self.registers()).constant("FEEDER_REGISTERS", FEEDER_REGISTERS);
         kernel.declare(multiply_async(gemm.input.dtype, self.cols));
         let (input, windows) = gemm
             .matrix()
@@ -201,7 +229,7 @@ impl Tiling {
         kernel.int("slabs", slabs).divisor("slabs_per_tap", slabs_per_tap(gemm));
         let geometry = Geometry {
             grid: [blocks, self.splits, 1],
-            threads: 128 * self.warpgroups + 32,
+            threads: self.threads(),
             shared_bytes: stages * self.stage_bytes(gemm) + self.other_shared_bytes(),
             clustered: self.splits > 1,
         };

@@ -21,9 +21,10 @@ struct Tiling {
     warps: [usize; 2],
 }
 
-const TILINGS: [Tiling; 7] = [
+const TILINGS: [Tiling; 8] = [
     Tiling { tile: [128, 128], warps: [4, 2] },
     Tiling { tile: [128, 64], warps: [4, 1] },
+    Tiling { tile: [64, 160], warps: [4, 1] },
     Tiling { tile: [64, 96], warps: [4, 1] },
     Tiling { tile: [64, 64], warps: [2, 2] },
     Tiling { tile: [128, 32], warps: [4, 1] },
