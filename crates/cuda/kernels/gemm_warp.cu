@@ -48,7 +48,7 @@ INLINE void fetch_input(const Params& p, const Window (&windows)[INPUT_PASSES], 
     bool valid = depth < p.depth;
     if (!IS_MATRIX) valid &= u32(window.y + dy) < p.input.size[1] && u32(window.x + dx) < p.input.size[2];
     int row = pass * ROWS_PER_PASS + threadIdx.x / CHUNKS;
-    copy_async<!IS_MATRIX>(stage + swizzled(row, chunk), input + (valid ? window.offset + offset : 0), valid);
+    copy_async<WINDOWS_OVERLAP>(stage + swizzled(row, chunk), input + (valid ? window.offset + offset : 0), valid);
   }
 }
 

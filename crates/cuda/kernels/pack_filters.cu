@@ -1,6 +1,8 @@
 // Lays filters [batch, filter, channel, y, x] out for the GEMM kernels, as [batch, filter, y, x, channel]
 // padded with zeros. `p.fold` successive rows count as one, with their channels side by side.
 //
+// Groups too small for a tile share a batch. A filter then gets zeros for the channels of the other groups.
+//
 // A tensor core hands each thread columns 2q and 2q + 1 of every block of eight. Filters are shuffled
 // within each 32 so that those columns are eight neighbouring output channels, which the thread can
 // then finish and store as one vector without exchanging anything.
@@ -16,6 +18,7 @@ extern "C" __global__ void __launch_bounds__(256) KERNEL(const __grid_constant__
   int y = p.height.take(rest) * p.fold.value + folded_row;
   int position = p.filters.take(rest);
   int filter = (position & ~30) | (position >> 3 & 3) << 1 | (position >> 1 & 3) << 3;
-  bool inside = filter < p.from.size[1] && channel < p.from.size[2] && y < p.from.size[3] && x < p.from.size[4];
+  channel -= p.group_filters.divide(filter) * p.from.size[2];
+  bool inside = filter < p.from.size[1] && u32(channel) < p.from.size[2] && y < p.from.size[3] && x < p.from.size[4];
   p.to[index] = inside ? *p.from.at({int(rest), filter, channel, y, x}) : Element(0);
 }

@@ -1,6 +1,6 @@
 //! Convolutions of all kinds.
 
-use umiak_ir::{DType, Node, Result, Value, Window};
+use umiak_ir::{DType, Node, Op, Result, Value, Window};
 
 use super::depthwise;
 use super::gemm::{self, Gemm, Pixel, Plane, Staging};
@@ -65,19 +65,20 @@ pub fn conv(planner: &mut Planner, group: &Group, node: &Node, window: &Window, 
         return depthwise::lower(planner, group, node, plane);
     }
     let factors = Factors::new(graph, node.inputs[0], node.inputs[1], 0);
-    if !groups_are_tiles(graph.dtype(factors.input), groups, x_shape[1], shape[1]) {
-        return direct(planner, group, node, window, groups);
-    }
     let (image, weight) = (Image::new(planner, factors.input)?, as_image(&planner.view(factors.weight)?));
     let head = factors.head(planner, dtype, 1, &shape)?;
     let sink = biased_sink(planner, group, head, node.inputs.get(2))?;
     push_gemm(planner, image, &weight, plane, groups, by_pixel(&sink))
 }
 
-fn groups_are_tiles(dtype: DType, groups: usize, channels: usize, filters: usize) -> bool {
-    let are_aligned =
-        (channels / groups).is_multiple_of(gemm::alignment(dtype)) && (filters / groups).is_multiple_of(8);
-    gemm::multiplies(dtype) && (groups == 1 || (are_aligned && groups <= gemm::MOST_BATCHES))
+/// How many batches a GEMM makes of a convolution's groups. Each must be made of whole vectors, and should fill a tile.
+fn batches_of_groups(dtype: DType, groups: usize, channels: usize, filters: usize) -> usize {
+    let suits = |&batches: &usize| {
+        let are_aligned = (channels / batches).is_multiple_of(gemm::alignment(dtype))
+            && (filters / batches).is_multiple_of(8);
+        groups.is_multiple_of(batches) && are_aligned && filters / batches >= 16
+    };
+    (2..=groups.min(gemm::MOST_BATCHES)).rev().find(suits).unwrap_or(1)
 }
 
 /// With a row for each pixel.
@@ -95,20 +96,27 @@ fn push_gemm(
     output: Layout,
 ) -> Result<()> {
     let products = output.row_count() * weight.count();
-    let weight = weight.split_axis(0, weight.shape[0] / groups);
+    let batches = batches_of_groups(weight.dtype, groups, image.shape[1], weight.shape[0]);
+    let weight = weight.split_axis(0, weight.shape[0] / batches);
     let reads_rows =
-        image.shape[1] <= FEW_CHANNELS && groups == 1 && plane.kernel[1] > 1 && plane.dilations[1] == 1;
+        image.shape[1] <= FEW_CHANNELS && batches == 1 && plane.kernel[1] > 1 && plane.dilations[1] == 1;
     let (input, filters) = if reads_rows {
         let (input, pixel) = window_rows(planner, image, &mut plane)?;
-        let filters = gemm::pack_filters(planner, &weight, pixel, input.shape[3])?;
+        let filters = gemm::pack_filters(planner, &weight, groups, pixel, input.shape[3])?;
         (input, filters)
     } else {
         let input = gemm::aligned_input(planner, image.source, &image.shape, &channels_last(4))?
             .permuted(&channels_last(4));
-        let channels = input.shape[3] / groups;
+        let channels = input.shape[3] / batches;
         (
             input.sliced(3, 0, channels, 1),
-            gemm::pack_filters(planner, &weight, Pixel::plain(channels), channels * plane.kernel[1])?,
+            gemm::pack_filters(
+                planner,
+                &weight,
+                groups / batches,
+                Pixel::plain(channels),
+                channels * plane.kernel[1],
+            )?,
         )
     };
     let input_batch_stride = input.shape[3] as isize;
@@ -118,18 +126,18 @@ fn push_gemm(
 }
 
 /// Stages an image with its padding, and views it so that each "pixel" is one row of one window. Those overlap
-/// in memory. A first layer with three channels then multiplies few zeros. The rows of one vertical stride are
-/// folded together, which makes for fewer and longer copies.
+/// in memory. A first layer with three channels then multiplies few zeros. In a tall window, the rows of one
+/// vertical stride are folded together, which makes for fewer and longer copies.
 fn window_rows(planner: &mut Planner, image: Image, plane: &mut Plane) -> Result<(View, Pixel)> {
     let alignment = gemm::alignment(image.source.dtype());
     let fold =
-        if plane.dilations[0] == 1 && plane.strides[0] <= plane.kernel[0] { plane.strides[0] } else { 1 };
+        if plane.dilations[0] == 1 && 2 * plane.strides[0] <= plane.kernel[0] { plane.strides[0] } else { 1 };
     let mut pixel = Pixel { fold, channels: image.shape[1].next_power_of_two() };
     while !(pixel.elements() * plane.strides[1]).is_multiple_of(alignment) {
         pixel.channels *= 2;
     }
     let step = pixel.elements() * plane.strides[1];
-    let window_row = (pixel.elements() * plane.kernel[1]).next_multiple_of(alignment);
+    let window_row = (pixel.elements() * plane.kernel[1]).next_multiple_of(2 * alignment);
     let before = plane.before;
     (plane.kernel, plane.strides) = ([plane.kernel[0].div_ceil(fold), 1], [plane.strides[0] / fold, 1]);
     plane.before = [0, 0];
@@ -207,7 +215,7 @@ pub fn deform_conv(
     let weight = planner.reshape(&weight, &[shape[1], weight.shape[1], 1, taps])?;
     let row = Window { strides: vec![1, taps], ..Window::plain(&[1, taps]) };
     let sink = biased_sink(planner, group, Expression::head(x.dtype), None)?;
-    if !groups_are_tiles(x.dtype, groups, x.shape[1], shape[1]) {
+    if !gemm::multiplies(x.dtype) {
         push_direct(planner, [&samples, &weight], &row, groups, false, &sink);
         return Ok(());
     }
@@ -225,14 +233,7 @@ pub fn deform_conv(
 fn direct(planner: &mut Planner, group: &Group, node: &Node, window: &Window, groups: usize) -> Result<()> {
     let (x, weight) = (planner.view(node.inputs[0])?, planner.view(node.inputs[1])?);
     let sink = biased_sink(planner, group, Expression::head(x.dtype), node.inputs.get(2))?;
-    push_direct(
-        planner,
-        [&x, &weight],
-        window,
-        groups,
-        matches!(node.op, umiak_ir::Op::ConvTranspose { .. }),
-        &sink,
-    );
+    push_direct(planner, [&x, &weight], window, groups, matches!(node.op, Op::ConvTranspose { .. }), &sink);
     Ok(())
 }
 

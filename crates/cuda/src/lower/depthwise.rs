@@ -75,7 +75,7 @@ impl Depthwise {
     fn tiles(&self, multiprocessors: usize) -> Vec<Tile> {
         let widest = lanes_along(&self.x, 3).min(16 / self.x.dtype.size());
         let large = if self.plane.kernel[1] > 3 {
-            [(2, 3, 8), (4, 3, 4), (2, 6, 4), (2, 6, 8)]
+            [(2, 3, 8), (4, 3, 4), (2, 6, 4), (4, 2, 4)]
         } else {
             [(4, 3, 4), (4, 2, 4), (8, 1, 4), (8, 2, 2)]
         };

@@ -221,7 +221,13 @@ impl Staging {
 
 /// Repacks `[batch, filter, channel, y, x]` as `[batch, filter, depth]` (see `kernels/pack_filters.cu`). Each row
 /// of taps gets `row_length` elements.
-pub fn pack_filters(planner: &mut Planner, from: &View, pixel: Pixel, row_length: usize) -> Result<View> {
+pub fn pack_filters(
+    planner: &mut Planner,
+    from: &View,
+    groups_per_batch: usize,
+    pixel: Pixel,
+    row_length: usize,
+) -> Result<View> {
     let (filters, height) = (from.shape[1].next_multiple_of(32), from.shape[3].div_ceil(pixel.fold));
     planner.produce(
         from.dtype,
@@ -241,6 +247,7 @@ pub fn pack_filters(planner: &mut Planner, from: &View, pixel: Pixel, row_length
                 .divisor("fold", pixel.fold)
                 .divisor("height", height)
                 .divisor("filters", filters);
+            kernel.divisor("group_filters", from.shape[1] / groups_per_batch);
             kernel.finish(
                 "pack_filters",
                 templates!("pack_filters.cu"),

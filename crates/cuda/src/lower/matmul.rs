@@ -11,11 +11,17 @@ use crate::plan::expression::{Expression, Sink};
 use crate::plan::fusion::Group;
 use crate::plan::view::{View, row_major};
 
+/// Long enough that a vector of padding is nothing, as the scores of a vocabulary are.
+const LONG_ROW: usize = 256;
+
 pub fn lower(planner: &mut Planner, group: &Group, node: &Node) -> Result<()> {
     let (graph, shape) = (planner.graph, planner.shape(node.output()));
     let factors = Factors::new(graph, node.inputs[0], node.inputs[1], graph.rank(node.inputs[1]) - 1);
     let (a, b) = (planner.source(factors.input)?, planner.view(factors.weight)?);
     let head = factors.head(planner, graph.dtype(node.output()), shape.len() - 1, &shape)?;
+    if shape.last().is_some_and(|&cols| cols >= LONG_ROW && !cols.is_multiple_of(8)) {
+        planner.reserve_aligned_rows(group.result())?;
+    }
     let sink = planner.sink(group, head, &row_major(shape.len()))?;
     push_product(planner, a, &planner.shape(factors.input), &b, &sink)
 }
@@ -51,7 +57,7 @@ pub fn push_product(
     let gemm = Gemm {
         input: a.with_axes(vec![1, 1, rows_per_batch, padded_depth], vec![0, 0, a.strides[1], 1]),
         plane: Plane::pointwise([1, rows_per_batch]),
-        filters: gemm::pack_filters(planner, &b, Pixel::plain(padded_depth), padded_depth)?,
+        filters: gemm::pack_filters(planner, &b, 1, Pixel::plain(padded_depth), padded_depth)?,
         input_batch_stride: a.strides[0],
         batches_are_columns: false,
         output: Layout::output(sink, &row_major(shape.len() - 1), &[shape.len() - 1]),

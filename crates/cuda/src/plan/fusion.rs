@@ -78,7 +78,9 @@ pub fn groups<'a>(graph: &'a Graph, uses: &Uses) -> Vec<Group<'a>> {
             };
             fits && !uses.is_result(value) && graph.shape(value) == graph.shape(group.members[0].output())
         };
-        let home = shared_home.filter(has_room).unwrap_or(groups.len());
+        // An 8-bit value is the cheapest one to store, so a group ends there rather than before it.
+        let is_cut = matches!(node.op, Op::Quantize { .. });
+        let home = shared_home.filter(|home| !is_cut && has_room(home)).unwrap_or(groups.len());
         if home == groups.len() {
             groups.push(Group::default());
         }

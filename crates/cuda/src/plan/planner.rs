@@ -18,8 +18,6 @@ use crate::lower;
 const MOST_ELEMENTS: usize = (1 << 31) - (1 << 20);
 
 const SECTOR_BYTES: usize = 32;
-/// Long enough that a vector of padding is nothing, such as the scores of a vocabulary.
-const LONG_ROW: usize = 1000;
 
 #[derive(Clone)]
 enum Slot {
@@ -33,7 +31,7 @@ pub struct Planner<'a> {
     pub target: Target,
     uses: Uses,
     slots: FxHashMap<Value, Slot>,
-    /// Results of concatenations, whose parts are written straight into them.
+    /// Values whose place is settled before they are made, such as concatenations that are written in parts.
     reserved: FxHashMap<Value, View>,
     working_sizes: Vec<usize>,
     constants: Vec<Constant>,
@@ -237,15 +235,19 @@ impl Planner<'_> {
         Ok(View::dense(Buffer::Working(self.working_sizes.len() - 1), dtype, shape, order))
     }
 
-    /// Starts each long row at a whole vector, even if the rows do not end at one.
-    fn allocate_in_vectors(&mut self, dtype: DType, shape: &[usize], order: &[usize]) -> Result<View> {
-        let mut padded = shape.to_vec();
-        if let [_, .., innermost] = *order
-            && shape[innermost] >= LONG_ROW
-        {
-            padded[innermost] = shape[innermost].next_multiple_of(8);
-        }
-        Ok(View { shape: shape.to_vec(), ..self.allocate(dtype, &padded, order)? })
+    /// Has each row of `value` start at a whole vector, even if the rows do not end at one.
+    pub fn reserve_aligned_rows(&mut self, value: Value) -> Result<()> {
+        let shape = self.shape(value);
+        let Some((cols, rows)) = shape.split_last().filter(|_| !self.uses.is_result(value)) else {
+            return Ok(());
+        };
+        let padded = self.allocate(
+            self.graph.dtype(value),
+            &[rows, &[cols.next_multiple_of(8)]].concat(),
+            &row_major(shape.len()),
+        )?;
+        self.reserved.insert(value, View { shape, ..padded });
+        Ok(())
     }
 
     pub fn is_reserved(&self, value: Value) -> bool {
@@ -272,12 +274,7 @@ impl Planner<'_> {
         }
         let concat =
             self.uses.readers(value).iter().find_map(|&reader| in_place_concat(graph, reader, order));
-        let Some((concat, axis)) = concat else {
-            let is_product =
-                graph.producer(value).is_some_and(|node| matches!(node.op, Op::MatMul | Op::Binary(_)));
-            let allocate = if is_product { Self::allocate_in_vectors } else { Self::allocate };
-            return allocate(self, graph.dtype(value), &shape, order);
-        };
+        let Some((concat, axis)) = concat else { return self.allocate(graph.dtype(value), &shape, order) };
         let whole = self.destination(concat.output(), order)?;
         self.reserved.insert(concat.output(), whole.clone());
         let before = concat.inputs.iter().take_while(|&&part| part != value);

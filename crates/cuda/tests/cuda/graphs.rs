@@ -145,6 +145,8 @@ fn layers() -> Vec<Layer> {
         ("first layer", [2, 3, 37, 45], 32, window(7, 2, 1, 3), 1),
         ("pointwise", [4, 96, 33, 31], 520, window(1, 1, 1, 0), 1),
         ("grouped", [2, 64, 9, 11], 48, window(3, 1, 1, 1), 2),
+        ("small groups", [2, 64, 9, 11], 64, window(3, 1, 1, 1), 16),
+        ("odd groups", [2, 15, 9, 11], 10, window(3, 1, 1, 1), 5),
         ("depthwise", [2, 48, 19, 22], 48, window(3, 2, 1, 1), 48),
         ("wide depthwise", [2, 32, 11, 13], 32, window(5, 1, 1, 2), 32),
     ]
@@ -266,6 +268,7 @@ pub fn sampling_and_indexing() -> Example {
             ),
             (transposed(window(2, 2, 1, 0)), vec![x, patches]),
             (transposed(window(3, 2, 1, 1)), vec![x, square]),
+            (transposed(window(3, 2, 2, 1)), vec![x, square]),
             (Op::Pad(PadMode::Reflect), vec![x, pads, zero]),
             (Op::Concat { axis: 1 }, vec![offsets, x, offsets]),
             (Op::GatherNd, vec![table, rows]),

@@ -90,6 +90,22 @@ fn quantized_layers_multiply_and_store_int8() {
 }
 
 #[test]
+fn of_two_summed_layers_the_quantized_one_is_stored() {
+    let example = Example::new(|s| {
+        let x = s.image([8, 64, 14, 14])?;
+        let x = s.quantized(x, 0.01)?;
+        let main = s.int8_conv(x, 64, window(3, 1, 1, 1), 1)?;
+        let shortcut = s.int8_conv(x, 64, window(1, 1, 1, 0), 1)?;
+        let shortcut = s.quantized(shortcut, 0.02)?;
+        let sum = s.b.add(main, shortcut)?;
+        s.image_output("y", sum)
+    });
+    let planned = planned_kernels(&example.graph, &example.shapes(), Target::H100).unwrap();
+    assert_eq!(planned.len(), 3);
+    assert!(planned[1].sources[0].contains("pack.set_quantized"));
+}
+
+#[test]
 fn another_input_size_needs_no_other_source() {
     let example = Example::new(|s| {
         let x = s.b.input("x", DType::F32, &[None, Some(3), None, None])?;

@@ -41,3 +41,23 @@ fn all_other_kernels_compile() {
     compile(&graphs::reductions(), Target::H100, true);
     compile(&graphs::sampling_and_indexing(), Target::H100, true);
 }
+
+/// Wide tiles are at the limit of the registers, which only the compiler checks.
+#[test]
+#[ignore = "needs NVRTC"]
+fn every_wide_tile_compiles() {
+    let example = Example::new(|s| {
+        let x = s.input(&[4096, 256])?;
+        let y = s.linear(x, 512)?;
+        s.output("y", y);
+        Ok(())
+    });
+    let example = example.in_half();
+    let mut sources =
+        planned_kernels(&example.graph, &example.shapes(), Target::H100).unwrap().remove(1).sources;
+    sources.retain(|source| [128, 192, 256].iter().any(|width| source.contains(&format!("m64n{width}k16"))));
+    sources.sort();
+    sources.dedup();
+    assert!(sources.len() >= 6);
+    sources.iter().for_each(|source| drop(compile_kernel(source, Target::H100).unwrap()));
+}

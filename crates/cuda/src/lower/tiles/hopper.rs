@@ -16,7 +16,9 @@ const MAX_STAGES: usize = 16;
 const BARRIER_BYTES: usize = 2 * MAX_STAGES * 8;
 /// What the driver keeps of each block's shared memory.
 const RESERVED_BYTES: usize = 1024;
-const CLUSTER_CYCLES: usize = 1800;
+/// What the blocks of a cluster need to add up their sums, and to be placed together.
+const CLUSTER_CYCLES: usize = 1200;
+const CYCLES_PER_SPLIT: usize = 450;
 /// A multiprocessor has four quarters, each with registers for 512 words in all 32 lanes of its warps.
 const REGISTERS_PER_QUARTER: usize = 512;
 const FEEDER_REGISTERS: usize = 40;
@@ -62,10 +64,11 @@ pub fn estimates(gemm: &Arc<Gemm>, target: Target) -> Vec<Estimate> {
     estimates
 }
 
-/// The bytes of channels that one stage holds: as many as waste at most a third.
+/// The bytes of channels that one stage holds: as many as waste at most a fifth. The copy engine is slow to pad.
 fn slab_bytes(gemm: &Gemm) -> usize {
     let bytes = gemm.channels() * gemm.input.dtype.size();
-    [128, 64].into_iter().find(|&slab| 2 * bytes.next_multiple_of(slab) <= 3 * bytes).unwrap_or(32)
+    let wastes_little = |&slab: &usize| 4 * bytes.next_multiple_of(slab) <= 5 * bytes;
+    [128, 64].into_iter().find(wastes_little).unwrap_or(if bytes > 32 { 64 } else { 32 })
 }
 
 fn slabs_per_tap(gemm: &Gemm) -> usize {
@@ -132,7 +135,7 @@ impl Tiling {
 
     /// For wide tiles a whole warpgroup feeds, because only a whole one can give its registers to the others.
     fn trades_registers(&self) -> bool {
-        self.cols > 128
+        self.cols > 128 && self.warpgroups > 1
     }
 
     fn threads(&self) -> usize {
@@ -188,7 +191,8 @@ impl Tiling {
         let tile = tile_cycles([self.rows(), self.cols], slabs(gemm) * slab_bytes(gemm), 8192) / self.splits;
         // A block on its own cannot multiply while it finishes a tile.
         let idle = if self.residents == 1 { self.rows() * self.cols / 32 } else { 0 };
-        per_multiprocessor * (tile + idle) + if self.splits > 1 { CLUSTER_CYCLES } else { 0 }
+        per_multiprocessor * (tile + idle)
+            + if self.splits > 1 { CLUSTER_CYCLES + self.splits * CYCLES_PER_SPLIT } else { 0 }
     }
 
     fn launch(&self, gemm: &Gemm, target: Target) -> Launch {

@@ -67,6 +67,10 @@ impl Tiling {
             .constant("TILE_N", self.tile[1])
             .constant("SLAB", SLAB)
             .constant("STAGES", STAGES);
+        kernel.flag(
+            "WINDOWS_OVERLAP",
+            gemm.input.shape[2] > 1 && gemm.input.strides[2] < gemm.channels() as isize,
+        );
         kernel.constant("WARPS_M", self.warps[0]).constant("WARPS_N", self.warps[1]);
         kernel
             .tensor("input", gemm.matrix().as_ref().unwrap_or(&gemm.input))

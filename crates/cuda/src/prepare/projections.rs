@@ -1,18 +1,9 @@
-//! The rewrites that only this back end wants, done once for all input sizes.
+//! Makes one product of those that share their input, such as the query, key and value of an attention layer.
 
 use rustc_hash::FxHashMap;
-use umiak_ir::{Binary, Graph, Node, NodeId, Op, Rebuild, Result, Tensor, Unsupported, Uses, Value, rebuild};
+use umiak_ir::{Binary, Graph, Node, NodeId, Op, Rebuild, Result, Tensor, Uses, Value, rebuild};
 
-use crate::lower::has_fused_attention;
 use crate::plan::fusion::is_pointwise;
-
-pub fn prepare(graph: &Graph) -> Result<Graph> {
-    Unsupported::refuse("the CUDA back end", &crate::unsupported(graph))?;
-    let is_kept = |graph: &Graph, node: &Node| {
-        !matches!(node.op, Op::Attention { .. }) || has_fused_attention(graph, node)
-    };
-    merge_projections(umiak_passes::decompose(graph, &is_kept)?)
-}
 
 /// `x @ weight + bias` with constant parameters, which no further pointwise operator follows.
 struct Projection<'a> {
@@ -37,8 +28,7 @@ impl<'a> Projection<'a> {
     }
 }
 
-/// Makes one product of those that share their input, such as the query, key and value of an attention layer.
-fn merge_projections(graph: Graph) -> Result<Graph> {
+pub fn merge(graph: Graph) -> Result<Graph> {
     let uses = graph.uses();
     let mut siblings: FxHashMap<Value, Vec<Projection>> = FxHashMap::default();
     for projection in graph.nodes(graph.main()).filter_map(|node| Projection::find(&graph, &uses, node)) {
