@@ -1,0 +1,231 @@
+"""Times Umiak's CUDA back end beside PyTorch, in FP16 on this GPU, and checks its outputs.
+
+    python3 benchmarks/gpu/run.py [--detector DIR --recognizer DIR] [--only PATTERN]
+
+The three standard graphs are exported first if they are missing, which needs Paddle. PP-OCRv4 comes
+from the folders that you name. The exit status is 1 if an output is wrong or a target is missed.
+"""
+
+import argparse
+import fnmatch
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch_baseline
+import torch_graph
+
+ROOT = Path(__file__).resolve().parents[2]
+FP16_ERROR = 2e-2  # norm of the difference from the CPU's FP32 result, over the norm of that
+INT8_ERROR = 5e-2  # the same, against the quantized model on the CPU
+INT8_SPEED_UP = 1.3
+COLD_START_MS, WARM_START_MS, NEW_SIZE_MS = 10_000, 1_500, 30
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    shape: tuple[int, ...]
+    target: float  # times eager PyTorch's speed
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}:{self.shape[0]}"
+
+
+CASES = [
+    Case("resnet50", (1, 3, 224, 224), 2.0),
+    Case("resnet50", (64, 3, 224, 224), 2.6),
+    Case("mobilenet_v2", (1, 3, 224, 224), 2.0),
+    Case("mobilenet_v2", (64, 3, 224, 224), 2.6),
+    Case("bert_base", (1, 128), 1.8),
+    Case("bert_base", (32, 128), 2.4),
+    Case("detector", (1, 3, 960, 960), 2.5),
+    Case("detector", (8, 3, 960, 960), 2.5),
+    Case("recognizer", (1, 3, 48, 320), 2.5),
+    Case("recognizer", (64, 3, 48, 320), 2.5),
+]
+SIZE_RANGES = {"detector": "1x3x320x320:1x3x1280x1280:32", "recognizer": "1x3x48x48:8x3x48x1280"}
+INT8_BATCHES = (64, 128, 256)
+
+
+def sample(model: str, shape: tuple[int, ...]) -> Any:
+    random = np.random.default_rng(0)
+    if model == "bert_base":
+        return random.integers(0, 30000, shape)
+    if model not in SIZE_RANGES:
+        return random.standard_normal(shape, dtype=np.float32)
+    # Lines of dark marks on white, so that the OCR models have something to find.
+    page = np.ones(shape, np.float32)
+    for top in range(16, shape[2] - 16, 48):
+        marks = random.random((shape[0], 1, 8, shape[3] // 2)) < 0.45
+        page[:, :, top : top + 16] -= 2 * marks.repeat(2, axis=2).repeat(2, axis=3)
+    return page
+
+
+class Benchmark:
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        self.options, self.scratch = options, scratch
+        self.results: dict[str, Any] = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
+        self.bytes_per_ms, self.products_per_ms = self.results["ceilings"] = torch_baseline.ceilings()
+
+    def umiak(self, *words: object, cache: Path | None = None) -> str:
+        environment = os.environ | ({"UMIAK_CACHE": str(cache)} if cache else {})
+        command = [str(word) for word in (self.options.umiak, *words, "--quiet")]
+        return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def model(self, name: str) -> list[object]:
+        if name in SIZE_RANGES:
+            return [getattr(self.options, name)]
+        return [self.options.graphs / f"{name}.json", "--seeded-weights"]
+
+    def input_file(self, model: str, shape: tuple[int, ...]) -> Path:
+        np.save(self.scratch / "x.npy", sample(model, shape))
+        return self.scratch / "x.npy"
+
+    def bench(self, model: list[object], x: Path, *flags: object, cache: Path | None = None) -> Any:
+        settings = ["--backend=cuda", "--precision=fp16", "--seconds", self.options.seconds, "--json"]
+        return json.loads(self.umiak("bench", *model, "--input", x, *settings, *flags, cache=cache))
+
+    def baseline(self, case: Case, x: Path) -> dict[str, float]:
+        if case.model not in SIZE_RANGES:
+            return torch_baseline.measure(case.model, case.shape[0], self.options.compile)
+        shape = "x=" + "x".join(map(str, case.shape))
+        self.umiak(
+            "convert",
+            *self.model(case.model),
+            "--no-optimize",
+            "--input-shape",
+            shape,
+            "-o",
+            self.scratch / "model.onnx",
+        )
+        self.umiak(
+            "run", *self.model(case.model), "--backend=cuda", "--input", x, "--output-dir", self.scratch
+        )
+        network, image = torch_graph.Network(self.scratch / "model.onnx"), torch_graph.on_device(np.load(x))
+        found, expected = network(image).float().cpu().numpy(), np.load(self.scratch / "output_0.npy")
+        error = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+        return {"eager_ms": torch_baseline.median_ms(lambda: network(image)), "eager_error": error}
+
+    def floors(self, report: Any, speed_up: int = 1) -> str:
+        arithmetic = (
+            sum(step["multiply_adds"] for step in report["profile"]) / self.products_per_ms / speed_up
+        )
+        traffic = sum(step["bytes"] for step in report["profile"]) / self.bytes_per_ms
+        return f"floors {arithmetic:.3f} (arithmetic) and {traffic:.3f} (memory)"
+
+    def speed(self, case: Case) -> tuple[bool, str]:
+        x = self.input_file(case.model, case.shape)
+        report = self.bench(self.model(case.model), x, "--check", "--profile")
+        report.update(self.baseline(case, x))
+        self.results[case.name] = report
+        ours, error = report["device_latency"]["median_ms"], max(report["errors"])
+        ratio = report["eager_ms"] / ours
+        compiled = f", torch.compile {report['compiled_ms']:.3f}" if "compiled_ms" in report else ""
+        return ratio >= case.target and error <= FP16_ERROR, (
+            f"{case.name}: {ours:.3f} ms, eager {report['eager_ms']:.3f}{compiled}: {ratio:.2f}x "
+            f"(target {case.target}x); error {error:.1e}; {self.floors(report)}"
+        )
+
+    def int8(self) -> Iterator[tuple[bool, str]]:
+        for batch in INT8_BATCHES:
+            x, is_target = self.input_file("resnet50", (batch, 3, 224, 224)), batch == INT8_BATCHES[0]
+            report = self.results[f"int8:{batch}"] = self.bench(
+                self.model("resnet50"), x, "--int8", "--profile", *["--check"] * is_target
+            )
+            ours = report["device_latency"]["median_ms"]
+            line = f"int8:{batch}: {ours:.3f} ms, {report['items_per_second']:.0f} images/s; {self.floors(report, 2)}"
+            if not is_target:
+                yield True, line
+                continue
+            ratio = self.bench(self.model("resnet50"), x)["device_latency"]["median_ms"] / ours
+            error = max(report["errors"])
+            yield (
+                ratio >= INT8_SPEED_UP and error <= INT8_ERROR,
+                f"{line}; {ratio:.2f}x our FP16 (target {INT8_SPEED_UP}x); error {error:.1e}",
+            )
+
+    def start_up(self, case: Case) -> tuple[bool, str]:
+        model, x, cache = (
+            self.model(case.model),
+            self.input_file(case.model, case.shape),
+            self.scratch / case.model,
+        )
+        cold = self.bench(model, x, "--no-tune", cache=cache)["first_result_ms"]
+        report = self.bench(
+            model, x, "--no-tune", f"--vary=x={SIZE_RANGES[case.model]}", "--sizes=1000", cache=cache
+        )
+        self.results[f"start:{case.model}"] = report | {"cold_ms": cold}
+        warm, sizes = report["first_result_ms"], report["sizes"]
+        memory = {
+            where: [bytes_used >> 20 for bytes_used in sizes[f"{where}_bytes"]]
+            for where in ("host", "device")
+        }
+        is_bounded = all(
+            course[-1] <= 1.25 * course[len(course) // 2] for course in memory.values() if course
+        )
+        return cold <= COLD_START_MS and warm <= WARM_START_MS and sizes[
+            "most_extra_ms"
+        ] <= NEW_SIZE_MS and is_bounded, (
+            f"start:{case.model}: first result in {cold:.0f} ms cold and {warm:.0f} warm; a new size costs "
+            f"{sizes['extra']['median_ms']:.1f} ms (at most {sizes['most_extra_ms']:.1f}); MiB in use {memory}"
+        )
+
+    def run(self) -> Iterator[tuple[bool, str]]:
+        def is_wanted(name: str) -> bool:
+            return any(fnmatch.fnmatch(name, pattern) for pattern in self.options.only or ["*"])
+
+        cases = [case for case in CASES if self.model(case.model)[0]]
+        yield from (self.speed(case) for case in cases if is_wanted(case.name))
+        if is_wanted("int8"):
+            yield from self.int8()
+        first_cases = (case for case in cases if case.model in SIZE_RANGES and case.shape[0] == 1)
+        yield from (self.start_up(case) for case in first_cases if is_wanted(f"start:{case.model}"))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--umiak", default=ROOT / "target/release/umiak")
+    parser.add_argument(
+        "--graphs", type=Path, default=ROOT / "target/benchmark-graphs", help="of export_models.py"
+    )
+    parser.add_argument("--detector", help="the folder of PP-OCRv4 detection")
+    parser.add_argument("--recognizer", help="the folder of PP-OCRv4 recognition")
+    parser.add_argument(
+        "--only", action="append", metavar="PATTERN", help="such as 'resnet50:*', int8 or 'start:*'"
+    )
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile, which takes minutes")
+    parser.add_argument("--seconds", default="0.5", help="for each of Umiak's latencies")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="where to write all figures and profiles")
+    options = parser.parse_args()
+    if not (options.graphs / "bert_base.json").exists():
+        subprocess.run(
+            [sys.executable, Path(__file__).with_name("export_models.py"), options.graphs], check=True
+        )
+
+    misses = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        benchmark = Benchmark(options, Path(scratch))
+        rates = f"{benchmark.bytes_per_ms / 1e9:.2f} TB/s, {2 * benchmark.products_per_ms / 1e9:.0f} TFLOP/s"
+        print(f"{benchmark.results['gpu']}: {rates}; PyTorch {torch.__version__}")
+        for is_met, line in benchmark.run():
+            print("met   " if is_met else "MISSED", line, flush=True)
+            misses += not is_met
+            if options.json:
+                options.json.write_text(json.dumps(benchmark.results))
+    return int(misses > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
