@@ -70,7 +70,13 @@ impl EngineArguments {
 pub fn run(arguments: Arguments) -> Result<()> {
     let started = Instant::now();
     let (model, options) = arguments.compile.open()?;
-    let plan = model.layer_plan(&options)?;
+    let plan = std::thread::scope(|scope| {
+        if arguments.output.is_some() {
+            // The library takes a while to load, so it does that while the model is compiled.
+            scope.spawn(umiak_tensorrt::availability);
+        }
+        model.layer_plan(&options)
+    })?;
     if arguments.print_layers {
         terminal::print(plan.to_string().trim_end())?;
     }

@@ -11,6 +11,9 @@ use umiak_tensorrt::{Bounds, Profile};
 /// Real files are below 1 MB, most of it an OCR dictionary.
 const MAX_BYTES: u64 = 16 << 20;
 
+/// The YAML parser takes quadratic time in the depth of brackets. Real files have a few dozen.
+const MAX_BRACKETS: usize = 4096;
+
 pub fn beside(graph_file: &Path) -> Option<PathBuf> {
     let candidates = ["shape_range_info.pbtxt", "inference.yml"].map(|name| graph_file.with_file_name(name));
     candidates.into_iter().find(|path| path.is_file())
@@ -69,6 +72,12 @@ struct BackendConfig {
 }
 
 fn paddlex(text: &str) -> Result<Profile> {
+    let brackets = text.matches(['[', '{']).count();
+    ensure!(
+        brackets <= MAX_BRACKETS,
+        Input,
+        "the file has {brackets} brackets, past the limit of {MAX_BRACKETS}"
+    );
     let document: Option<Document> =
         serde_norway::from_str(text).map_err(|cause| error!(Input, "{cause}"))?;
     let mut configs = document.and_then(|document| document.hpi).unwrap_or_default().backend_configs;
@@ -223,6 +232,7 @@ PostProcess:
         for (text, cause) in [
             ("shape_range_info { name: \"x\" min_shape: 1", "truncated"),
             ("shape_range_info { min_shape: 1 }", "no name"),
+            (&"[".repeat(100_000), "past the limit"),
             ("shape_range_info { name: \"x\" least: 1 }", "`least`"),
             ("Hpi: {backend_configs: {tensorrt: {dynamic_shapes: {x: [[1], [2]]}}}}", "dynamic_shapes.x"),
         ] {
