@@ -3,6 +3,8 @@
 #include "builder.h"
 #include "runtime.h"
 
-extern "C" void umiak_trt_set_logger(umiak::LogCallback callback) noexcept { umiak::logger.callback = callback; }
+extern "C" void umiak_trt_set_logger(umiak::LogCallback callback) noexcept {
+    umiak::logger.callback = callback;
+}
 
 extern "C" int32_t umiak_trt_header_version() noexcept { return NV_TENSORRT_VERSION; }

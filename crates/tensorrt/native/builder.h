@@ -38,9 +38,11 @@ inline void setComputeCapabilities(IBuilderConfig& config, Integers capabilities
 #ifdef TRT_MAJOR_RTX
     checked(config.setNbComputeCapabilities(static_cast<int32_t>(capabilities.count)));
     for (size_t i = 0; i < capabilities.count; ++i)
-        checked(config.setComputeCapability(static_cast<ComputeCapability>(capabilities.data[i]), static_cast<int32_t>(i)));
+        checked(config.setComputeCapability(static_cast<ComputeCapability>(capabilities.data[i]),
+                                            static_cast<int32_t>(i)));
 #else
-    throw std::runtime_error("TensorRT 11 builds for the GPU that is present; it takes no compute capability");
+    throw std::runtime_error(
+        "TensorRT 11 builds for the GPU that is present; it takes no compute capability");
 #endif
 }
 
@@ -63,9 +65,11 @@ void umiak_trt_network_free(Network* network) noexcept {
     delete network;
 }
 
-bool umiak_trt_add_input(Network* network, int64_t tensor, char const* name, char const* dtype, Integers shape) noexcept {
+bool umiak_trt_add_input(Network* network, int64_t tensor, char const* name, char const* dtype,
+                         Integers shape) noexcept {
     return guarded([&] {
-        network->tensors[tensor] = checked(network->definition->addInput(name, dataTypes.at(dtype), shape.dims()));
+        network->tensors[tensor] =
+            checked(network->definition->addInput(name, dataTypes.at(dtype), shape.dims()));
         return true;
     });
 }
@@ -104,12 +108,14 @@ bool umiak_trt_is_shape_tensor(Network* network, int64_t tensor) noexcept {
 }
 
 // Sets one input's range in the profile that is being described: of its values, or else of its shape.
-bool umiak_trt_set_range(Network* network, char const* input, bool values, Integers const bounds[3]) noexcept {
+bool umiak_trt_set_range(Network* network, char const* input, bool values,
+                         Integers const bounds[3]) noexcept {
     return guarded([&] {
         if (!network->profile) network->profile = checked(network->builder->createOptimizationProfile());
         for (auto selector : {OptProfileSelector::kMIN, OptProfileSelector::kOPT, OptProfileSelector::kMAX}) {
             Integers bound = bounds[static_cast<int32_t>(selector)];
-            checked(values ? network->profile->setShapeValuesV2(input, selector, bound.data, static_cast<int32_t>(bound.count))
+            checked(values ? network->profile->setShapeValuesV2(input, selector, bound.data,
+                                                                static_cast<int32_t>(bound.count))
                            : network->profile->setDimensions(input, selector, bound.dims()));
         }
         return true;
@@ -126,7 +132,8 @@ void const* umiak_trt_build(Network* network, BuildSettings const* settings, siz
     return guarded([&]() -> void const* {
         IBuilderConfig& config = *network->config;
         config.clearFlag(BuilderFlag::kTF32);
-        if (settings->workspaceBytes) config.setMemoryPoolLimit(MemoryPoolType::kWORKSPACE, settings->workspaceBytes);
+        if (settings->workspaceBytes)
+            config.setMemoryPoolLimit(MemoryPoolType::kWORKSPACE, settings->workspaceBytes);
         setComputeCapabilities(config, settings->computeCapabilities);
         Monitor monitor(*settings);
         config.setProgressMonitor(&monitor);

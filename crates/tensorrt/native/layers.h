@@ -1,108 +1,23 @@
-// One entry for each layer kind of the plan. src/plan/calls.rs names the attributes.
+// Adds each layer kind of the plan to the network.
 #pragma once
 
-#include "common.h"
+#include "call.h"
 
 namespace umiak {
-
-struct Attribute {
-    char const* name;
-    Integers integers;
-    double number;
-    char const* text;     // An enumerator or a type, which may be that of `weights`.
-    void const* weights;  // Stays alive until the engine is built.
-    int64_t weightCount;
-};
-
-struct LayerCall {
-    char const* kind;
-    char const* name;
-    Integers inputs;  // Tensor numbers; -1 for an absent optional input.
-    Integers outputs;
-    Attribute const* attributes;
-    size_t attributeCount;
-};
-
-struct Network {
-    std::unique_ptr<IBuilder> builder;
-    std::unique_ptr<INetworkDefinition> definition;
-    std::unique_ptr<IBuilderConfig> config;
-    std::unique_ptr<IHostMemory> engine;
-    IOptimizationProfile* profile = nullptr;
-    std::map<int64_t, ITensor*> tensors;
-    std::map<int64_t, ILoop*> loops;
-    std::map<int64_t, IIfConditional*> conditionals;
-    std::map<int64_t, IRecurrenceLayer*> recurrences;  // By the tensor that each one defines.
-};
-
-// Typed access to one call's operands.
-struct Call {
-    Network& network;
-    LayerCall const& call;
-    INetworkDefinition& net = *network.definition;
-
-    Attribute const* find(std::string const& name) const {
-        for (size_t i = 0; i < call.attributeCount; ++i)
-            if (name == call.attributes[i].name) return &call.attributes[i];
-        return nullptr;
-    }
-    Attribute const& at(std::string const& name) const {
-        if (auto found = find(name)) return *found;
-        throw std::runtime_error("missing attribute " + name);
-    }
-    int32_t integer(char const* name) const { return static_cast<int32_t>(at(name).integers.dims().d[0]); }
-    float number(char const* name) const { return static_cast<float>(at(name).number); }
-    char const* text(char const* name) const { return at(name).text; }
-    Dims dims(char const* name) const { return at(name).integers.dims(); }
-    DataType dtype(char const* name) const { return dataTypes.at(text(name)); }
-    uint32_t mask(char const* name) const {
-        Dims axes = dims(name);
-        uint32_t result = 0;
-        for (int32_t i = 0; i < axes.nbDims; ++i) result |= 1u << axes.d[i];
-        return result;
-    }
-    Weights weights(char const* name) const {
-        auto found = find(name);
-        if (!found) return {in(0).getType(), nullptr, 0};
-        return {dataTypes.at(found->text), found->weightCount ? found->weights : nullptr, found->weightCount};
-    }
-
-    bool has(size_t index) const { return index < call.inputs.count && call.inputs.data[index] >= 0; }
-    ITensor& in(size_t index) const { return *network.tensors.at(has(index) ? call.inputs.data[index] : -1); }
-    std::vector<ITensor*> all() const {
-        std::vector<ITensor*> result;
-        for (size_t i = 0; i < call.inputs.count; ++i) result.push_back(&in(i));
-        return result;
-    }
-    // Connects the optional inputs from `first` on; their positions are TensorRT's own.
-    ILayer* connect(ILayer* layer, size_t first) const {
-        for (size_t i = first; i < call.inputs.count; ++i)
-            if (has(i)) layer->setInput(static_cast<int32_t>(i), in(i));
-        return layer;
-    }
-
-    ILoop& loop() const {
-        auto& loop = network.loops[integer("loop")];
-        return *(loop = loop ? loop : checked(net.addLoop()));
-    }
-    IIfConditional& conditional() const {
-        auto& conditional = network.conditionals[integer("conditional")];
-        return *(conditional = conditional ? conditional : checked(net.addIfConditional()));
-    }
-};
 
 #define K(name) {#name, E::k##name}
 
 inline ActivationType activationType(std::string const& name) {
     using E = ActivationType;
-    return named<E>(name, {K(RELU), K(SIGMOID), K(TANH), K(LEAKY_RELU), K(ELU), K(SOFTSIGN),
-                           K(CLIP), K(HARD_SIGMOID), K(GELU_ERF), K(GELU_TANH)});
+    return named<E>(name, {K(RELU), K(SIGMOID), K(TANH), K(LEAKY_RELU), K(ELU), K(SOFTSIGN), K(CLIP),
+                           K(HARD_SIGMOID), K(GELU_ERF), K(GELU_TANH)});
 }
 inline UnaryOperation unaryOperation(std::string const& name) {
     using E = UnaryOperation;
-    return named<E>(name, {K(EXP), K(LOG), K(SQRT), K(RECIP), K(ABS), K(NEG), K(SIN), K(COS), K(TAN),
-                           K(SINH), K(COSH), K(ASIN), K(ACOS), K(ATAN), K(ASINH), K(ACOSH), K(ATANH),
-                           K(CEIL), K(FLOOR), K(ERF), K(NOT), K(SIGN), K(ROUND), K(ISINF), K(ISNAN)});
+    return named<E>(name,
+                    {K(EXP),   K(LOG),  K(SQRT), K(RECIP), K(ABS),   K(NEG),   K(SIN),   K(COS),   K(TAN),
+                     K(SINH),  K(COSH), K(ASIN), K(ACOS),  K(ATAN),  K(ASINH), K(ACOSH), K(ATANH), K(CEIL),
+                     K(FLOOR), K(ERF),  K(NOT),  K(SIGN),  K(ROUND), K(ISINF), K(ISNAN)});
 }
 inline ElementWiseOperation elementWiseOperation(std::string const& name) {
     using E = ElementWiseOperation;
@@ -120,6 +35,12 @@ inline SampleMode sampleMode(std::string const& name) {
 inline InterpolationMode interpolationMode(std::string const& name) {
     using E = InterpolationMode;
     return named<E>(name, {K(NEAREST), K(LINEAR), K(CUBIC)});
+}
+
+template <typename Layer>
+ILayer* withAxis(Layer* layer, Call const& c) {
+    if (c.find("axis")) checked(layer)->setAxis(c.integer("axis"));
+    return checked(layer);
 }
 
 template <typename Layer>
@@ -206,8 +127,8 @@ inline ILayer* addFill(Call const& c) {
 }
 
 inline ILayer* addAttention(Call const& c) {
-    auto attention = checked(
-        c.net.addAttentionV2(c.in(0), c.in(1), c.in(2), AttentionNormalizationOp::kSOFTMAX, CausalMaskKind::kNONE));
+    auto attention = checked(c.net.addAttentionV2(c.in(0), c.in(1), c.in(2),
+                                                  AttentionNormalizationOp::kSOFTMAX, CausalMaskKind::kNONE));
     checked(attention->setDecomposable(true));
     if (c.has(3)) checked(attention->setMask(c.in(3)));
     checked(attention->setName(c.call.name));
@@ -215,80 +136,146 @@ inline ILayer* addAttention(Call const& c) {
     return nullptr;
 }
 
-// Applies `configure` to a layer that was just added.
-template <typename Layer, typename Configure>
-ILayer* with(Layer* layer, Configure configure) {
-    configure(*checked(layer));
+inline ILayer* addActivation(Call const& c) {
+    auto layer = checked(c.net.addActivation(c.in(0), activationType(c.text("type"))));
+    layer->setAlpha(c.number("alpha"));
+    layer->setBeta(c.number("beta"));
     return layer;
+}
+
+inline ILayer* addConcatenation(Call const& c) {
+    std::vector<ITensor*> parts = c.all();
+    return withAxis(c.net.addConcatenation(parts.data(), static_cast<int32_t>(parts.size())), c);
+}
+
+inline ILayer* addConvolution(Call const& c) {
+    Weights kernel = c.weights("kernel"), bias = c.weights("bias");
+    return withConvolution(c.net.addConvolutionNd(c.in(0), c.integer("maps"), c.dims("window"), kernel, bias),
+                           c);
+}
+
+inline ILayer* addDeconvolution(Call const& c) {
+    Weights kernel = c.weights("kernel"), bias = c.weights("bias");
+    return withConvolution(
+        c.net.addDeconvolutionNd(c.in(0), c.integer("maps"), c.dims("window"), kernel, bias), c);
+}
+
+inline ILayer* addCumulative(Call const& c) {
+    bool exclusive = c.integer("exclusive"), reverse = c.integer("reverse");
+    return checked(c.net.addCumulative(c.in(0), c.in(1), CumulativeOperation::kSUM, exclusive, reverse));
+}
+
+inline ILayer* addGridSample(Call const& c) {
+    auto layer = checked(c.net.addGridSample(c.in(0), c.in(1)));
+    layer->setInterpolationMode(interpolationMode(c.text("interpolation")));
+    layer->setAlignCorners(c.integer("align_corners"));
+    checked(layer->setSampleMode(sampleMode(c.text("mode"))));
+    return layer;
+}
+
+inline ILayer* addMatrixMultiply(Call const& c) {
+    return checked(c.net.addMatrixMultiply(c.in(0), MatrixOperation::kNONE, c.in(1), MatrixOperation::kNONE));
+}
+
+inline ILayer* addNormalization(Call const& c) {
+    auto layer = checked(c.net.addNormalizationV2(c.in(0), c.in(1), c.in(2), c.mask("axes")));
+    layer->setEpsilon(c.number("epsilon"));
+    layer->setNbGroups(c.integer("groups"));
+    return layer;
+}
+
+inline ILayer* addReduce(Call const& c) {
+    auto operation = reduceOperation(c.text("operation"));
+    return checked(c.net.addReduce(c.in(0), operation, c.mask("axes"), c.integer("keep")));
+}
+
+inline ILayer* addScale(Call const& c) {
+    Weights shift = c.weights("shift"), scale = c.weights("scale"), power = c.weights("power");
+    return checked(c.net.addScaleNd(c.in(0), ScaleMode::kCHANNEL, shift, scale, power, c.integer("axis")));
+}
+
+inline ILayer* addSoftMax(Call const& c) {
+    auto layer = checked(c.net.addSoftMax(c.in(0)));
+    layer->setAxes(c.mask("axis"));
+    return layer;
+}
+
+inline ILayer* addTopK(Call const& c) {
+    auto operation = c.integer("largest") ? TopKOperation::kMAX : TopKOperation::kMIN;
+    // The second input overrides this k.
+    return c.connect(checked(c.net.addTopK(c.in(0), operation, 1, c.mask("axis"), DataType::kINT64)), 1);
+}
+
+inline ILayer* addRecurrence(Call const& c) {
+    auto layer = checked(c.loop().addRecurrence(c.in(0)));
+    c.network.recurrences[c.call.outputs.data[0]] = layer;
+    return layer;
+}
+
+inline ILayer* setNextValue(Call const& c) {
+    c.network.recurrences.at(c.call.inputs.data[0])->setInput(1, c.in(1));
+    return nullptr;
+}
+
+inline ILayer* addTripLimit(Call const& c) {
+    auto kind = c.integer("counted") ? TripLimit::kCOUNT : TripLimit::kWHILE;
+    return checked(c.loop().addTripLimit(c.in(0), kind));
+}
+
+inline ILayer* addLoopOutput(Call const& c) {
+    auto kind = c.has(1) ? LoopOutput::kCONCATENATE : LoopOutput::kLAST_VALUE;
+    return c.connect(checked(c.loop().addLoopOutput(c.in(0), kind)), 1);
 }
 
 // Each returns the new layer, or null when the call makes none whose outputs need recording.
 using AddLayer = ILayer* (*)(Call const&);
-#define LAYER(kind, ...) {#kind, [](Call const& c) -> ILayer* { return checked(__VA_ARGS__); }}
+#define ONE_CALL(expression) [](Call const& c) -> ILayer* { return checked(expression); }
 
 inline std::map<std::string, AddLayer> const layerKinds = {
-    LAYER(Activation, with(c.net.addActivation(c.in(0), activationType(c.text("type"))),
-                           [&](auto& l) { l.setAlpha(c.number("alpha")), l.setBeta(c.number("beta")); })),
+    {"Activation", addActivation},
     {"Attention", addAttention},
-    LAYER(Cast, c.net.addCast(c.in(0), c.dtype("to"))),
-    LAYER(Concatenation, with(c.net.addConcatenation(c.all().data(), static_cast<int32_t>(c.call.inputs.count)),
-                              [&](auto& l) { l.setAxis(c.integer("axis")); })),
-    LAYER(Constant, c.net.addConstant(c.dims("shape"), c.weights("weights"))),
-    LAYER(Convolution, withConvolution(c.net.addConvolutionNd(c.in(0), c.integer("maps"), c.dims("window"),
-                                                              c.weights("kernel"), c.weights("bias")), c)),
-    LAYER(Cumulative, c.net.addCumulative(c.in(0), c.in(1), CumulativeOperation::kSUM, c.integer("exclusive"),
-                                          c.integer("reverse"))),
-    LAYER(Deconvolution, withConvolution(c.net.addDeconvolutionNd(c.in(0), c.integer("maps"), c.dims("window"),
-                                                                  c.weights("kernel"), c.weights("bias")), c)),
-    LAYER(Dequantize, with(c.net.addDequantize(c.in(0), c.in(1), c.dtype("to")),
-                           [&](auto& l) { if (c.find("axis")) l.setAxis(c.integer("axis")); })),
-    LAYER(ElementWise, c.net.addElementWise(c.in(0), c.in(1), elementWiseOperation(c.text("operation")))),
+    {"Cast", ONE_CALL(c.net.addCast(c.in(0), c.dtype("to")))},
+    {"Concatenation", addConcatenation},
+    {"Condition", ONE_CALL(c.conditional().setCondition(c.in(0)))},
+    {"ConditionalInput", ONE_CALL(c.conditional().addInput(c.in(0)))},
+    {"ConditionalOutput", ONE_CALL(c.conditional().addOutput(c.in(0), c.in(1)))},
+    {"Constant", ONE_CALL(c.net.addConstant(c.dims("shape"), c.weights("weights")))},
+    {"Convolution", addConvolution},
+    {"Cumulative", addCumulative},
+    {"Deconvolution", addDeconvolution},
+    {"Dequantize", ONE_CALL(withAxis(c.net.addDequantize(c.in(0), c.in(1), c.dtype("to")), c))},
+    {"ElementWise",
+     ONE_CALL(c.net.addElementWise(c.in(0), c.in(1), elementWiseOperation(c.text("operation"))))},
     {"Fill", addFill},
     {"Gather", addGather},
-    LAYER(GridSample, with(c.net.addGridSample(c.in(0), c.in(1)), [&](auto& l) {
-              l.setInterpolationMode(interpolationMode(c.text("interpolation")));
-              l.setAlignCorners(c.integer("align_corners"));
-              checked(l.setSampleMode(sampleMode(c.text("mode"))));
-          })),
-    LAYER(Identity, c.net.addIdentity(c.in(0))),
-    LAYER(MatrixMultiply, c.net.addMatrixMultiply(c.in(0), MatrixOperation::kNONE, c.in(1), MatrixOperation::kNONE)),
-    LAYER(Normalization, with(c.net.addNormalizationV2(c.in(0), c.in(1), c.in(2), c.mask("axes")),
-                              [&](auto& l) { l.setEpsilon(c.number("epsilon")), l.setNbGroups(c.integer("groups")); })),
-    LAYER(OneHot, c.net.addOneHot(c.in(0), c.in(1), c.in(2), -1)),
-    LAYER(ParametricReLU, c.net.addParametricReLU(c.in(0), c.in(1))),
+    {"GridSample", addGridSample},
+    {"Identity", ONE_CALL(c.net.addIdentity(c.in(0)))},
+    {"LoopOutput", addLoopOutput},
+    {"MatrixMultiply", addMatrixMultiply},
+    {"NextValue", setNextValue},
+    {"Normalization", addNormalization},
+    {"OneHot", ONE_CALL(c.net.addOneHot(c.in(0), c.in(1), c.in(2), -1))},
+    {"ParametricReLU", ONE_CALL(c.net.addParametricReLU(c.in(0), c.in(1)))},
     {"Pooling", addPooling},
-    LAYER(Quantize, with(c.net.addQuantize(c.in(0), c.in(1), DataType::kINT8),
-                         [&](auto& l) { if (c.find("axis")) l.setAxis(c.integer("axis")); })),
-    LAYER(Reduce, c.net.addReduce(c.in(0), reduceOperation(c.text("operation")), c.mask("axes"), c.integer("keep"))),
+    {"Quantize", ONE_CALL(withAxis(c.net.addQuantize(c.in(0), c.in(1), DataType::kINT8), c))},
+    {"Recurrence", addRecurrence},
+    {"Reduce", addReduce},
     {"Resize", addResize},
-    LAYER(Scale, c.net.addScaleNd(c.in(0), ScaleMode::kCHANNEL, c.weights("shift"), c.weights("scale"),
-                                  c.weights("power"), c.integer("axis"))),
+    {"Scale", addScale},
     {"Scatter", addScatter},
-    LAYER(Select, c.net.addSelect(c.in(0), c.in(1), c.in(2))),
-    LAYER(Shape, c.net.addShape(c.in(0))),
+    {"Select", ONE_CALL(c.net.addSelect(c.in(0), c.in(1), c.in(2)))},
+    {"Shape", ONE_CALL(c.net.addShape(c.in(0)))},
     {"Shuffle", addShuffle},
     {"Slice", addSlice},
-    LAYER(SoftMax, with(c.net.addSoftMax(c.in(0)), [&](auto& l) { l.setAxes(c.mask("axis")); })),
-    LAYER(Squeeze, c.net.addSqueeze(c.in(0), c.in(1))),
-    LAYER(TopK, c.connect(checked(c.net.addTopK(c.in(0), c.integer("largest") ? TopKOperation::kMAX : TopKOperation::kMIN,
-                                                1, c.mask("axis"), DataType::kINT64)), 1)),
-    LAYER(Unary, c.net.addUnary(c.in(0), unaryOperation(c.text("operation")))),
-    LAYER(Unsqueeze, c.net.addUnsqueeze(c.in(0), c.in(1))),
-
-    LAYER(Condition, c.conditional().setCondition(c.in(0))),
-    LAYER(ConditionalInput, c.conditional().addInput(c.in(0))),
-    LAYER(ConditionalOutput, c.conditional().addOutput(c.in(0), c.in(1))),
-    LAYER(Recurrence, c.network.recurrences[c.call.outputs.data[0]] = c.loop().addRecurrence(c.in(0))),
-    LAYER(TripLimit, c.loop().addTripLimit(c.in(0), c.integer("counted") ? TripLimit::kCOUNT : TripLimit::kWHILE)),
-    {"NextValue", [](Call const& c) -> ILayer* {
-         c.network.recurrences.at(c.call.inputs.data[0])->setInput(1, c.in(1));
-         return nullptr;
-     }},
-    LAYER(LoopOutput, c.connect(checked(c.loop().addLoopOutput(
-                          c.in(0), c.has(1) ? LoopOutput::kCONCATENATE : LoopOutput::kLAST_VALUE)), 1)),
+    {"SoftMax", addSoftMax},
+    {"Squeeze", ONE_CALL(c.net.addSqueeze(c.in(0), c.in(1)))},
+    {"TopK", addTopK},
+    {"TripLimit", addTripLimit},
+    {"Unary", ONE_CALL(c.net.addUnary(c.in(0), unaryOperation(c.text("operation"))))},
+    {"Unsqueeze", ONE_CALL(c.net.addUnsqueeze(c.in(0), c.in(1)))},
 };
 
-#undef LAYER
+#undef ONE_CALL
 #undef K
 
 }  // namespace umiak

@@ -15,7 +15,8 @@ struct Output final : IOutputAllocator {
     void* state = nullptr;
     Dims shape{-1, {}};
 
-    void* reallocateOutputAsync(char const*, void*, uint64_t bytes, uint64_t, cudaStream_t) noexcept override {
+    void* reallocateOutputAsync(char const*, void*, uint64_t bytes, uint64_t,
+                                cudaStream_t) noexcept override {
         return allocate(state, index, bytes);
     }
     void notifyShape(char const*, Dims const& dims) noexcept override { shape = dims; }
@@ -49,22 +50,27 @@ bool umiak_trt_is_on_host(Session* session, char const* name) noexcept {
 
 bool umiak_trt_set_input(Session* session, char const* name, Integers shape, void const* data) noexcept {
     return guarded([&] {
-        return session->context->setInputShape(name, shape.dims()) && session->context->setInputTensorAddress(name, data);
+        return session->context->setInputShape(name, shape.dims()) &&
+               session->context->setInputTensorAddress(name, data);
     });
 }
 
-bool umiak_trt_set_output(Session* session, char const* name, size_t index, AllocateCallback allocate, void* state) noexcept {
+bool umiak_trt_set_output(Session* session, char const* name, size_t index, AllocateCallback allocate,
+                          void* state) noexcept {
     return guarded([&] {
         Output& output = session->outputs[name];
         output.index = index;
         output.allocate = allocate;
         output.state = state;
         output.shape.nbDims = -1;
-        return session->context->setOutputTensorAddress(name, nullptr) && session->context->setOutputAllocator(name, &output);
+        return session->context->setOutputTensorAddress(name, nullptr) &&
+               session->context->setOutputAllocator(name, &output);
     });
 }
 
-bool umiak_trt_enqueue(Session* session, cudaStream_t stream) noexcept { return session->context->enqueueV3(stream); }
+bool umiak_trt_enqueue(Session* session, cudaStream_t stream) noexcept {
+    return session->context->enqueueV3(stream);
+}
 
 bool umiak_trt_output_type(Session* session, char const* name, TensorType* type) noexcept {
     return guarded([&] {
