@@ -11,6 +11,7 @@ use std::time::Duration;
 use umiak_ir::{Result, write_atomically};
 use umiak_tensorrt::{BuildOptions, Plan, Profile, Progress};
 
+use self::range_files::RangeFile;
 use crate::model::refuse_to_overwrite;
 use crate::{Model, Options, Target};
 
@@ -69,12 +70,12 @@ impl Model {
         Plan::new(&self.compile(options, Some(Target::TensorRt))?)
     }
 
-    fn ranges_file(&self, options: &EngineOptions) -> Option<PathBuf> {
-        options.ranges_file.clone().or_else(|| range_files::beside(self.files().first()?))
-    }
-
     pub(crate) fn profiles(&self, plan: &Plan, options: &EngineOptions) -> Result<Vec<Profile>> {
-        ranges::profiles(plan, options, self.ranges_file(options).as_deref())
+        let file = match &options.ranges_file {
+            Some(path) => Some(RangeFile::open(path)?),
+            None => RangeFile::beside(&self.program),
+        };
+        ranges::profiles(plan, options, file)
     }
 
     pub(crate) fn build_plan(
@@ -88,7 +89,8 @@ impl Model {
             workspace: options.workspace,
             compute_capabilities: options.compute_capabilities.clone(),
         };
-        let sources = self.files().iter().cloned().chain(self.ranges_file(options)).collect();
+        let found = RangeFile::beside(&self.program).map(|file| file.path);
+        let sources = self.files().iter().chain(&options.ranges_file).chain(&found).cloned().collect();
         Ok(Engine { engine: umiak_tensorrt::build(plan, &build, progress)?, sources })
     }
 }

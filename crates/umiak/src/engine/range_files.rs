@@ -1,11 +1,14 @@
 //! The ranges that PaddleX and Paddle-TRT store beside a model.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use serde::Deserialize;
-use umiak_ir::{Result, bail, ensure, error};
+use umiak_ir::{Context, Result, bail, ensure, error};
+use umiak_paddle::Program;
 use umiak_tensorrt::{Bounds, Profile};
 
 /// Real files are below 1 MB, most of it an OCR dictionary.
@@ -14,16 +17,32 @@ const MAX_BYTES: u64 = 16 << 20;
 /// The YAML parser takes quadratic time in the depth of brackets. Real files have a few dozen.
 const MAX_BRACKETS: usize = 4096;
 
-pub fn beside(graph_file: &Path) -> Option<PathBuf> {
-    let candidates = ["shape_range_info.pbtxt", "inference.yml"].map(|name| graph_file.with_file_name(name));
-    candidates.into_iter().find(|path| path.is_file())
+pub struct RangeFile {
+    pub path: PathBuf,
+    contents: Bytes,
 }
 
-pub fn read(path: &Path) -> Result<Profile> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, Input, "the file is past the limit of {} MB", MAX_BYTES >> 20);
-    parse(&decode(&bytes))
+impl RangeFile {
+    pub fn beside(program: &Program) -> Option<Self> {
+        let names = ["shape_range_info.pbtxt", "inference.yml"];
+        names
+            .into_iter()
+            .find_map(|name| program.beside(name))
+            .map(|(path, contents)| Self { path, contents })
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut contents = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut contents));
+        read.context(|| path.display())?;
+        Ok(Self { path: path.into(), contents: contents.into() })
+    }
+
+    pub fn ranges(&self) -> Result<Profile> {
+        let (path, size) = (self.path.display(), self.contents.len() as u64);
+        ensure!(size <= MAX_BYTES, Input, "{path} is past the limit of {} MB", MAX_BYTES >> 20);
+        parse(&decode(&self.contents)).context(|| path)
+    }
 }
 
 /// Windows editors add a byte-order mark, or save UTF-16. Only a dictionary can hold other encodings.

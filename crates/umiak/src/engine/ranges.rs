@@ -1,43 +1,48 @@
 //! From ranges as users give them to optimization profiles.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use log::{info, warn};
 use umiak_ir::{Context, Result, ensure};
 use umiak_tensorrt::{Bounds, Plan, Profile};
 
-use super::{EngineOptions, InputRange, range_files};
+use super::range_files::RangeFile;
+use super::{EngineOptions, InputRange};
 
 /// Checked profiles, in which `file` fills in for the inputs that `options` leaves out.
-pub fn profiles(plan: &Plan, options: &EngineOptions, file: Option<&Path>) -> Result<Vec<Profile>> {
+pub fn profiles(plan: &Plan, options: &EngineOptions, file: Option<RangeFile>) -> Result<Vec<Profile>> {
     let mut profiles = grouped(&options.shapes, &options.values)?;
-    let is_chosen = options.ranges_file.is_some();
-    let is_complete = plan.dynamic_inputs().all(|name| profiles[0].shapes.contains_key(name));
-    let Some(path) = file.filter(|_| is_chosen || !is_complete) else {
-        return profiles.iter().try_for_each(|profile| profile.check(plan)).map(|()| profiles);
-    };
-
-    let stored = range_files::read(path).context(|| path.display())?;
-    let mut is_used = false;
-    for profile in &mut profiles {
-        is_used |= fill(&mut profile.shapes, &stored.shapes, plan.dynamic_inputs());
-        is_used |= fill(&mut profile.values, &stored.values, plan.input_names());
-    }
-    if is_used {
-        info!("taking ranges from {}", path.display());
-    } else if !is_complete {
-        let names: Vec<_> = stored.shapes.keys().take(5).map(|name| format!(" `{name}`")).collect();
-        let others = if names.is_empty() { String::new() } else { format!(", only for{}", names.join(",")) };
-        warn!("{} has no range for the model's dynamic inputs{others}", path.display());
+    let mut source = None;
+    if let Some(file) = file {
+        let is_needed = plan.dynamic_inputs().any(|name| !profiles[0].shapes.contains_key(name));
+        // A file that only happens to be there cannot fail a build that needs no shape from it.
+        let stored = if is_needed || options.ranges_file.is_some() {
+            file.ranges()?
+        } else {
+            file.ranges().unwrap_or_default()
+        };
+        for profile in &mut profiles {
+            let has_shapes = fill(&mut profile.shapes, &stored.shapes, plan.dynamic_inputs());
+            if fill(&mut profile.values, &stored.values, plan.input_names()) || has_shapes {
+                source = Some(format!("with ranges from {}", file.path.display()));
+            }
+        }
+        if is_needed && source.is_none() {
+            warn_of_other_names(&file, &stored);
+        }
     }
     let checked = profiles.iter().try_for_each(|profile| profile.check(plan));
-    if is_used {
-        checked.context(|| format!("with the ranges in {}", path.display()))?
-    } else {
-        checked?
+    match source {
+        Some(source) => checked.context(|| &source).map(|()| info!("building {source}"))?,
+        None => checked?,
     }
     Ok(profiles)
+}
+
+fn warn_of_other_names(file: &RangeFile, stored: &Profile) {
+    let names: Vec<_> = stored.shapes.keys().take(5).map(|name| format!("`{name}`")).collect();
+    let others = if names.is_empty() { String::new() } else { format!(", only for {}", names.join(", ")) };
+    warn!("{} has no range for the model's dynamic inputs{others}", file.path.display());
 }
 
 /// Returns whether anything was added.

@@ -1,6 +1,6 @@
-//! `umiak build`, and the TensorRT back ends of `umiak run`
+//! `umiak build`
 
-use crate::{MODEL, Sandbox};
+use crate::{MODEL, Sandbox, repository};
 
 const RANGE: &str = "image=1x1x16x16:1x1x32x32:4x1x64x64";
 
@@ -14,10 +14,9 @@ fn the_plan_prints_and_runs_without_the_library() {
     let sandbox = Sandbox::new();
     let plan = sandbox.umiak(&["build", MODEL, "--print-layers"]).succeeds().stdout;
     assert!(plan.starts_with("t0 = input \"image\" float32[?, 1, ?, ?]") && plan.contains("= Convolution("));
-    for backend in ["cpu", "tensorrt-plan"] {
-        sandbox.umiak(&["run", MODEL, "--backend", backend, "-i", "image.npy", "-o", backend]).succeeds();
-    }
-    assert_eq!(sandbox.read("cpu/output_0.npy"), sandbox.read("tensorrt-plan/output_0.npy"));
+    let expected = repository().join("examples/stripes/expected.npy");
+    let verify = ["verify", MODEL, "--backend", "tensorrt-plan", "-i", "image.npy", "--expect"];
+    sandbox.umiak(&[&verify[..], &[expected.to_str().unwrap()]].concat()).succeeds();
 }
 
 #[test]
@@ -38,7 +37,9 @@ fn mistakes_in_ranges_are_refused_before_anything_is_written() {
 #[test]
 #[cfg(not(feature = "tensorrt"))]
 fn a_build_without_the_feature_says_how_to_get_it() {
-    Sandbox::new().umiak(&["build", MODEL, "-o", "a.engine", "--shape", RANGE]).fails(1, &["--features tensorrt"]);
+    Sandbox::new()
+        .umiak(&["build", MODEL, "-o", "a.engine", "--shape", RANGE])
+        .fails(1, &["--features tensorrt"]);
 }
 
 #[test]
