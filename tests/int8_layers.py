@@ -11,7 +11,6 @@ allows one step of difference. The cases lack the `int8` tag, so `check onnx` ru
 
 import argparse
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,27 +34,32 @@ def is_observer(op):
 
 def quantized_layers(block) -> Iterator[tuple[list[str], str]]:
     """The float inputs of each quantized layer, and the result of the last operator fused with it."""
-    writers, readers = {}, defaultdict(list)
-    for op in block.ops:
-        writers.update(dict.fromkeys(op.output_arg_names, op))
-        for name in op.input_arg_names:
-            readers[name].append(op)
+    ops = list(block.ops)
 
-    def before_quantization(name):
-        while name in writers and "quantize" in writers[name].type and not is_observer(writers[name]):
-            name = writers[name].input("X")[0]
+    # Paddle's quantizer assigns some names twice, so each search starts from an operator's place.
+    def before_quantization(name, place):
+        for op in reversed(ops[:place]):
+            if name in op.output_arg_names:
+                if "quantize" not in op.type or is_observer(op):
+                    break
+                name = op.input("X")[0]
         return name
+
+    def readers(name):
+        return [op for op in ops if name in op.input_arg_names]
 
     def is_fused(op):
         has_constant_bias = op.type != "elementwise_add" or block.var(op.input("Y")[0]).persistable
         return is_observer(op) or (op.type in FUSED and has_constant_bias)
 
-    for layer in (op for op in block.ops if op.type in LAYERS):
+    for place, layer in enumerate(ops):
+        if layer.type not in LAYERS:
+            continue
         operands = [layer.input(slot)[0] for slot in LAYERS[layer.type]]
-        sources = [before_quantization(name) for name in operands]
+        sources = [before_quantization(name, place) for name in operands]
         end = result_of(layer)
-        while len(readers[end]) == 1 and is_fused(readers[end][0]):
-            end = result_of(readers[end][0])
+        while len(readers(end)) == 1 and is_fused(readers(end)[0]):
+            end = result_of(readers(end)[0])
         if sources[0] != operands[0]:
             yield [name for name in dict.fromkeys(sources) if not block.var(name).persistable], end
 

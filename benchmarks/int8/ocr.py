@@ -29,16 +29,18 @@ def draw_word(rng: np.random.Generator) -> str:
 
 
 def render_line(rng: np.random.Generator) -> np.ndarray:
-    """Dark words on light, grainy paper, as the model takes them: [1, 3, HEIGHT, WIDTH] in [-1, 1]."""
+    """Dark words on light, grainy paper, cropped and padded as PP-OCR does: [1, 3, HEIGHT, WIDTH]."""
     font = ImageFont.load_default(int(rng.integers(24, 35)))
     text = draw_word(rng)
     while font.getlength(longer := f"{text} {draw_word(rng)}") < WIDTH - 2 * MARGIN:
         text = longer
     paper, ink = (tuple(rng.integers(low, high, 3).tolist()) for low, high in ((200, 256), (0, 80)))
-    image = Image.new("RGB", (WIDTH, HEIGHT), paper)
+    image = Image.new("RGB", (int(font.getlength(text)) + 2 * MARGIN, HEIGHT), paper)
     ImageDraw.Draw(image).text((MARGIN, HEIGHT // 2), text, ink, font, "lm")
-    pixels = np.asarray(image).transpose(2, 0, 1) + rng.normal(0, 2, (3, HEIGHT, WIDTH))
-    return np.asarray(pixels[None] / 127.5 - 1, dtype="float32")
+    pixels = np.asarray(image).transpose(2, 0, 1)
+    line = np.zeros((1, 3, HEIGHT, WIDTH), "float32")
+    line[..., : image.width] = (pixels + rng.normal(0, 2, pixels.shape)) / 127.5 - 1
+    return line
 
 
 def read_lines(umiak: str, model: Path, lines: list[np.ndarray], scratch: Path) -> list[list[int]]:

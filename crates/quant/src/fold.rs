@@ -104,6 +104,11 @@ fn is_private(graph: &Graph, uses: &Uses, value: Value) -> bool {
     std::iter::successors(Some(value), earlier).take(2).all(|value| uses.count(value) == 1)
 }
 
+/// Whether `node` scales or shifts its operand by constants.
+pub(crate) fn is_affine(graph: &Graph, node: &Node) -> bool {
+    Affine::of(graph, node).is_some()
+}
+
 fn spread(numbers: &[f32], channels: usize) -> Vec<f32> {
     numbers.iter().copied().cycle().take(channels).collect()
 }

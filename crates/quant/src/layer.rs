@@ -21,7 +21,13 @@ pub(crate) fn channel_axes(graph: &Graph, node: &Node) -> Option<ChannelAxes> {
     }
 }
 
-pub(crate) fn is_dequantized(graph: &Graph, value: Value) -> bool {
+/// Whether `node` is a convolution in which each channel has one filter of its own.
+pub(crate) fn is_depthwise(graph: &Graph, node: &Node) -> bool {
+    let Op::Conv { groups: groups @ 2.., .. } = node.op else { return false };
+    [0, 1].map(|axis| graph.known_extent(node.inputs[1], axis)) == [Some(groups), Some(1)]
+}
+
+fn is_dequantized(graph: &Graph, value: Value) -> bool {
     graph.producer(value).is_some_and(|node| matches!(node.op, Op::Dequantize { .. }))
 }
 

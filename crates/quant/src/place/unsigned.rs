@@ -9,7 +9,7 @@ use umiak_ir::{Activation, DType, Graph, Node, Op, Rebuild, Result, Uses, Value,
 
 use super::sites::{commutes_with_rounding, data_operands, is_average, rectifier_bound};
 use crate::HIGHEST_LEVEL;
-use crate::layer::{dequantized_step, is_quantized_layer, quantize_step};
+use crate::layer::{dequantized_step, is_depthwise, is_quantized_layer, quantize_step};
 use crate::weight::Weight;
 
 const MIDDLE: u8 = 128;
@@ -69,14 +69,7 @@ fn is_only_dequantized(graph: &Graph, uses: &Uses, levels: Value) -> bool {
 
 /// The depthwise kernels widen to 32 bits before they add.
 fn can_saturate(graph: &Graph, layer: &Node, input_zero_point: Option<u8>) -> bool {
-    let is_depthwise = match layer.op {
-        Op::Conv { groups, .. } => {
-            groups > 1
-                && matches!(graph.shape(layer.inputs[1]), [filters, depth, ..] if filters.is(groups as i64) && depth.is(1))
-        }
-        _ => false,
-    };
-    input_zero_point != Some(0) && !is_depthwise
+    input_zero_point != Some(0) && !is_depthwise(graph, layer)
 }
 
 fn with_unsigned_weight(r: &mut Rebuild, layer: &Node, weight: &Weight) -> Result<Value> {

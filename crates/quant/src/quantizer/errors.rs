@@ -1,12 +1,11 @@
 //! Measuring what quantization costs, in each layer and at the outputs.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use umiak_ir::{Evaluator, Executor, Graph, Node, Op, Rebuild, Result, Tensor, Value, Verbatim, evaluate_op};
+use umiak_ir::{Builder, Evaluator, Executor, Graph, Node, Op, Rebuild, Result, Tensor, Value, Verbatim};
 
-use super::plan::{candidates, float_weight};
+use super::plan::candidates;
 use super::ranges::observe;
 use super::{LayerReport, Plan, Progress};
-use crate::weight::Weight;
 use crate::{Target, place};
 
 /// How many samples a layer's errors are measured on. They only rank the layers.
@@ -49,18 +48,15 @@ pub(super) fn layer_errors(
     samples: &[Vec<Tensor>],
     progress: &mut Progress,
 ) -> Result<Vec<LayerReport>> {
-    let layers: Vec<_> = candidates(graph)
-        .into_iter()
-        .filter_map(|layer| Some((layer, plan.input_step(graph, layer)?)))
-        .collect();
-    let by_output: FxHashMap<_, _> =
-        layers.iter().map(|&(layer, step)| (layer.output(), (layer, step))).collect();
-    let operands: FxHashSet<_> = layers.iter().flat_map(|(layer, _)| &layer.inputs).collect();
+    let mut layers = candidates(graph);
+    layers.retain(|layer| plan.layers.contains(&layer.origin.output));
+    let by_output: FxHashMap<_, _> = layers.iter().map(|&layer| (layer.output(), layer)).collect();
+    let operands: FxHashSet<_> = layers.iter().flat_map(|layer| &layer.inputs).collect();
     let (mut seen, mut squares) = (FxHashMap::default(), FxHashMap::<&str, Squares>::default());
     let samples: Vec<_> = few_of(samples).cloned().collect();
     observe(&Evaluator::new(graph.clone()), &samples, ("layer errors", progress), &mut |value, tensor| {
-        if let Some(&(layer, step)) = by_output.get(&value)
-            && let Some(rounded) = run_rounded(graph, layer, step, &seen)?
+        if let Some(layer) = by_output.get(&value)
+            && let Some(rounded) = run_quantized(graph, layer, plan, &seen)?
         {
             squares.entry(&layer.origin.output).or_default().add(&rounded, tensor);
         }
@@ -71,8 +67,7 @@ pub(super) fn layer_errors(
     })?;
 
     let mut reported = FxHashSet::default();
-    let origins =
-        layers.iter().map(|(layer, _)| &layer.origin).filter(|origin| reported.insert(&origin.output));
+    let origins = layers.iter().map(|layer| &layer.origin).filter(|origin| reported.insert(&origin.output));
     let reports = origins.map(|origin| LayerReport {
         name: origin.output.clone(),
         operator: origin.operator.clone(),
@@ -83,24 +78,20 @@ pub(super) fn layer_errors(
     Ok(reports.collect())
 }
 
-/// The layer's result with its input and weight rounded, if all its operands have been `seen`.
-fn run_rounded(
+/// The layer's result in INT8, if all its operands have been `seen`.
+fn run_quantized(
     graph: &Graph,
     layer: &Node,
-    step: f32,
+    plan: &Plan,
     seen: &FxHashMap<Value, Tensor>,
 ) -> Result<Option<Tensor>> {
-    let operands: Option<Vec<_>> =
-        layer.inputs.iter().map(|input| graph.constant(*input).or(seen.get(input))).collect();
-    let (Some(mut operands), Some((weight, axis))) = (operands, float_weight(graph, layer)) else {
-        return Ok(None);
-    };
-    let step = Tensor::scalar(step);
-    let levels = evaluate_op(&Op::Quantize { axis: None }, &[operands[0], &step])?;
-    let input = evaluate_op(&Op::Dequantize { axis: None }, &[&levels[0], &step])?;
-    let weight = Weight::rounded(weight, axis)?.real()?;
-    (operands[0], operands[1]) = (&input[0], &weight);
-    Ok(evaluate_op(&layer.op, &operands)?.pop())
+    let mut b = Builder::new();
+    let operands =
+        layer.inputs.iter().map(|input| Some(b.tensor(graph.constant(*input).or(seen.get(input))?.clone())));
+    let Some(operands) = operands.collect() else { return Ok(None) };
+    let Some(result) = plan.quantized_layer(&mut b, graph, layer, operands)? else { return Ok(None) };
+    b.output("result", result);
+    Ok(Evaluator::new(b.finish()).run(&[])?.pop())
 }
 
 /// Compares quantized versions of a graph with the float one.

@@ -1,5 +1,6 @@
 //! Post-training quantization of a float graph.
 
+mod channels;
 mod errors;
 mod plan;
 mod ranges;
@@ -90,8 +91,7 @@ fn full_plan(
         Unsupported,
         "the model has no float32 convolution or matmul with constant weights"
     );
-    let mut plan =
-        Plan { ranges: ranges::measure(graph, &layers, samples, method, progress)?, ..Plan::default() };
+    let mut plan = ranges::measure(graph, &layers, samples, method, progress)?;
     plan.layers = layers
         .iter()
         .filter(|layer| plan.input_step(graph, layer).is_some())

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use umiak_ir::{DType, Graph, Node, Result, Tensor, Value};
+use umiak_ir::{Builder, DType, Graph, Node, Op, Result, Tensor, Value};
 
+use super::channels::{corrected_bias, equalize};
 use crate::cache::with_ranges;
-use crate::layer::{channel_axes, round_trip};
+use crate::layer::{channel_axes, is_depthwise, round_trip};
 use crate::weight::{Weight, step_for};
 
 /// It refers to a model by Paddle's names alone, so it outlives changes to the rewrite rules.
@@ -17,29 +18,58 @@ pub struct Plan {
     pub layers: BTreeSet<String>,
     /// The magnitude that the highest level stands for, by tensor name.
     pub ranges: BTreeMap<String, f32>,
+    /// The range of each channel, for the tensors whose channels are equalized.
+    pub channel_ranges: BTreeMap<String, Vec<f32>>,
+    /// The mean of each channel, for the inputs of convolutions.
+    pub channel_means: BTreeMap<String, Vec<f32>>,
 }
 
 impl Plan {
     /// Quantizes the optimized float graph. Weights get a step for each output channel.
     pub fn apply(&self, graph: &Graph) -> Result<Graph> {
         with_ranges(graph, &|value| self.range(graph, value), &mut |r, node| {
-            let Some((weight, axis)) =
-                float_weight(graph, node).filter(|_| self.layers.contains(&node.origin.output))
-            else {
+            if float_weight(graph, node).is_none() || !self.layers.contains(&node.origin.output) {
                 return Ok(None);
-            };
-            let Some(step) = self.input_step(graph, node) else {
+            }
+            let operands = r.mapped_all(&node.inputs)?;
+            let result = self.quantized_layer(r, graph, node, operands)?;
+            if result.is_none() {
                 log::warn!(
                     "{} stays in float, as its input has no range; quantize the model again",
                     node.origin
                 );
-                return Ok(None);
-            };
-            let mut operands = r.mapped_all(&node.inputs)?;
-            operands[0] = round_trip(r, operands[0], step)?;
-            operands[1] = Weight::rounded(weight, axis)?.build(r)?;
-            r.op(node.op.clone(), &operands).map(Some)
+            }
+            Ok(result)
         })
+    }
+
+    /// Builds the INT8 form of a layer of `graph`, on float `operands` that stand for its own.
+    pub(super) fn quantized_layer(
+        &self,
+        b: &mut Builder,
+        graph: &Graph,
+        layer: &Node,
+        mut operands: Vec<Value>,
+    ) -> Result<Option<Value>> {
+        let (Some((weight, axis)), Some(mut step)) =
+            (float_weight(graph, layer), self.input_step(graph, layer))
+        else {
+            return Ok(None);
+        };
+        let (mut weight, mut means) =
+            (weight.clone(), by_channel(&self.channel_means, graph, layer).map(Vec::from));
+        if let Some(ranges) =
+            by_channel(&self.channel_ranges, graph, layer).filter(|_| is_depthwise(graph, layer))
+        {
+            (operands[0], step) = equalize(b, operands[0], ranges, &mut weight, means.as_deref_mut())?;
+        }
+        let rounded = Weight::rounded(&weight, axis)?;
+        (operands[0], operands[1]) = (round_trip(b, operands[0], step)?, rounded.build(b)?);
+        if let Some(means) = means {
+            let bias = corrected_bias(b, operands.get(2).copied(), &weight, &rounded.real()?, &means)?;
+            operands.splice(2.., [bias]);
+        }
+        b.op(layer.op.clone(), &operands).map(Some)
     }
 
     pub(super) fn with_layers<'a>(&self, layers: impl IntoIterator<Item = &'a String>) -> Self {
@@ -53,6 +83,18 @@ impl Plan {
     fn range(&self, graph: &Graph, value: Value) -> Option<f32> {
         self.ranges.get(&tensor_name(graph, value)?).copied()
     }
+}
+
+/// The entry for a convolution's input, if it has a number for each channel.
+fn by_channel<'a>(table: &'a BTreeMap<String, Vec<f32>>, graph: &Graph, layer: &Node) -> Option<&'a [f32]> {
+    let numbers = table.get(&tensor_name(graph, layer.inputs[0])?)?;
+    (input_channels(graph, layer) == Some(numbers.len())).then_some(numbers)
+}
+
+/// `None` unless the layer is a convolution.
+pub(super) fn input_channels(graph: &Graph, layer: &Node) -> Option<usize> {
+    let Op::Conv { groups, .. } = layer.op else { return None };
+    Some(groups * graph.known_extent(layer.inputs[1], 1)?)
 }
 
 /// A value that Paddle does not name goes by the operator it is part of. Values with the same name
@@ -69,7 +111,7 @@ pub(super) fn candidates(graph: &Graph) -> Vec<&Node> {
 }
 
 /// The weight of a layer that can be quantized, and the axis of its output channels.
-pub(super) fn float_weight<'a>(graph: &'a Graph, node: &Node) -> Option<(&'a Tensor, usize)> {
+fn float_weight<'a>(graph: &'a Graph, node: &Node) -> Option<(&'a Tensor, usize)> {
     let axes = channel_axes(graph, node)?;
     let weight =
         graph.constant(node.inputs[1]).filter(|weight| weight.dtype() == DType::F32 && !weight.is_empty())?;

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use umiak_ir::{Binary, Context, DType, Evaluator, Graph, Node, Op, Result, Tensor, Value, ensure};
 
-use super::Progress;
-use super::plan::tensor_name;
+use super::channels::{ChannelStatistics, can_equalize};
+use super::plan::{input_channels, tensor_name};
+use super::{Plan, Progress};
 use crate::HIGHEST_LEVEL;
 
 const BINS: usize = 4096;
@@ -25,14 +26,15 @@ pub enum Method {
     Mse,
 }
 
-/// The ranges, by name, of the layers' inputs and of what a target may quantize after them.
+/// A plan with no layers yet. It has the ranges of the layers' inputs, and of what a target may quantize
+/// after them.
 pub(super) fn measure(
     graph: &Graph,
     layers: &[&Node],
     samples: &[Vec<Tensor>],
     method: Method,
     progress: &mut Progress,
-) -> Result<BTreeMap<String, f32>> {
+) -> Result<Plan> {
     if let Method::Percentile(share) = method {
         ensure!(
             share > 0.0 && share <= 100.0,
@@ -50,6 +52,9 @@ pub(super) fn measure(
         watched.filter_map(|value| Some((value, tensor_name(graph, value)?))).collect();
     let evaluator = Evaluator::new(graph.clone());
 
+    let of_input =
+        |layer: &&Node| Some((layer.inputs[0], ChannelStatistics::new(input_channels(graph, layer)?)));
+    let mut channels: FxHashMap<_, _> = layers.iter().filter_map(of_input).collect();
     let mut largest = BTreeMap::<&str, f32>::new();
     observe(&evaluator, samples, ("ranges", progress), &mut |value, tensor| {
         let Some(name) = names.get(&value) else { return Ok(()) };
@@ -57,16 +62,44 @@ pub(super) fn measure(
         let is_layer_input = || layers.iter().any(|layer| layer.inputs[0] == value);
         ensure!(magnitude.is_finite() || !is_layer_input(), Input, "the tensor {name} is not finite");
         largest.entry(name).and_modify(|seen| *seen = seen.max(magnitude)).or_insert(magnitude);
+        channels.get_mut(&value).into_iter().for_each(|statistics| statistics.add(tensor));
         Ok(())
     })?;
     largest.retain(|_, magnitude| magnitude.is_normal());
-    if method == Method::MinMax {
-        return Ok(largest.into_iter().map(|(name, range)| (name.into(), range)).collect());
-    }
+    let ranges = match method {
+        Method::MinMax => largest.into_iter().map(|(name, range)| (name.into(), range)).collect(),
+        _ => clipped_ranges(&evaluator, &names, largest, samples, method, progress)?,
+    };
 
+    let (mut plan, uses) = (Plan { ranges, ..Plan::default() }, graph.uses());
+    for layer in layers {
+        let (Some(name), Some(statistics)) = (names.get(&layer.inputs[0]), channels.get(&layer.inputs[0]))
+        else {
+            continue;
+        };
+        // Tensors that share a name have different channels.
+        if names.values().filter(|&other| other == name).count() == 1 {
+            plan.channel_means.insert(name.clone(), statistics.means());
+            if can_equalize(graph, &uses, layer) {
+                plan.channel_ranges.insert(name.clone(), statistics.ranges.clone());
+            }
+        }
+    }
+    Ok(plan)
+}
+
+/// Ranges up to the `largest` magnitudes, from a second pass over the samples.
+fn clipped_ranges(
+    evaluator: &Evaluator,
+    names: &FxHashMap<Value, String>,
+    largest: BTreeMap<&str, f32>,
+    samples: &[Vec<Tensor>],
+    method: Method,
+    progress: &mut Progress,
+) -> Result<BTreeMap<String, f32>> {
     let mut histograms: BTreeMap<_, _> =
         largest.into_iter().map(|(name, range)| (name, Histogram::new(range))).collect();
-    observe(&evaluator, samples, ("histograms", progress), &mut |value, tensor| {
+    observe(evaluator, samples, ("histograms", progress), &mut |value, tensor| {
         if let Some(histogram) = names.get(&value).and_then(|name| histograms.get_mut(name.as_str())) {
             histogram.add(&tensor.values());
         }

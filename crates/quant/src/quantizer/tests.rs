@@ -7,6 +7,7 @@ use crate::testing::*;
 fn network(decides: bool) -> Graph {
     graph_of(|net, x| {
         let y = net.float_conv(x)?;
+        let y = net.b.relu(y)?;
         let y = net.channel_affine(y, [300.0, 1.0, 1.0, 1.0])?;
         let mut weight = net.weight(&[CHANNELS, CHANNELS, 3, 3]).to_f32s();
         weight.chunks_mut(CHANNELS * 9).for_each(|filter| filter[..9].fill(0.0));
@@ -48,6 +49,23 @@ fn every_method_quantizes_a_plain_network_closely() {
         );
         assert!(difference(&graph, &quantized) < 0.2, "{method:?}");
     }
+}
+
+#[test]
+fn small_channels_keep_their_precision_in_a_depthwise_layer() {
+    let graph = graph_of(|net, x| {
+        let y = net.channel_affine(x, [100.0, 2.0, 2.0, 2.0])?;
+        let y = net.b.relu(y)?;
+        let mut weight = net.weight(&[CHANNELS, 1, 3, 3]).to_f32s();
+        weight[..9].iter_mut().for_each(|tap| *tap /= 50.0);
+        let weight = net.b.tensor(Tensor::new(&[CHANNELS, 1, 3, 3], weight));
+        net.conv(y, weight, CHANNELS)
+    });
+    let mut result = calibrated(&graph, Method::MinMax, None).unwrap();
+    assert!(result.error < 0.01, "{}", result.error);
+    let equalized = difference(&graph, &result.plan.apply(&graph).unwrap());
+    result.plan.channel_ranges.clear();
+    assert!(difference(&graph, &result.plan.apply(&graph).unwrap()) > 10.0 * equalized);
 }
 
 #[test]
