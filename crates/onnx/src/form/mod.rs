@@ -262,13 +262,19 @@ fn form_for_any_type(site: &Site) -> Spelling {
         Op::Nms(_) => site.since(11).and(Err(Lack::Form)),
         Op::Trim | Op::AdaptivePool { .. } | Op::Attention { .. } => Err(Lack::Form),
 
-        Op::If => Ok(site.plain("If")),
+        Op::If => branch(site),
         Op::Loop => Ok(repeat(site)),
         Op::Custom(custom) => {
             let form = Form { domain: custom.domain.clone(), ..site.plain(&custom.name) };
             Ok(custom.attributes.iter().fold(form, with_custom_attribute))
         }
     }
+}
+
+/// Before opset 11 both branches have to give the same shapes.
+fn branch(site: &Site) -> Spelling {
+    let shapes = |side: usize| site.node.blocks[side].results.iter().map(|&result| site.graph.shape(result));
+    site.since(if shapes(0).eq(shapes(1)) { 10 } else { 11 }).map(|()| site.plain("If"))
 }
 
 /// A loop leaves out its limit or its condition if the other alone ends it.
