@@ -15,7 +15,6 @@ GUIDES = {
     "command-line.md": [],
     "from-paddle2onnx.md": ["onnxruntime"],
     "from-paddle-trt.md": ["tensorrt_rtx_libs"],
-    "int8.md": ["onnxruntime", "tensorrt_rtx_libs"],
     "onnx.md": [],
     "python.md": ["tensorrt_rtx_libs"],
 }

@@ -1,5 +1,6 @@
 //! The program, as people use it.
 
+mod build;
 mod convert;
 mod describe;
 mod quantize;
