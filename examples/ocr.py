@@ -29,13 +29,15 @@ LINE_HEIGHT = 48
 MIN_LINE_WIDTH = 320
 
 
-def to_tensor(image: Image.Image, size: tuple[int, int], mean: list[float], std: list[float]) -> NDArray:
+def to_tensor(
+    image: Image.Image, size: tuple[int, int], mean: list[float], std: list[float]
+) -> NDArray[np.float32]:
     """A batch of one, in the blue, green, red order that PP-OCR was trained on."""
     pixels = np.asarray(image.resize(size, Image.Resampling.BILINEAR))[..., ::-1] / 255
-    return ((pixels - mean) / std).transpose(2, 0, 1)[None].astype(np.float32)
+    return np.asarray((pixels - mean) / std, np.float32).transpose(2, 0, 1)[None]
 
 
-def regions(mask: NDArray) -> Iterator[Box]:
+def regions(mask: NDArray[np.bool_]) -> Iterator[Box]:
     """The bounds of each connected region."""
     unseen = {(int(x), int(y)) for y, x in np.argwhere(mask)}
     while unseen:

@@ -68,3 +68,13 @@ fn writers_at_the_same_time_leave_a_matching_pair() {
         assert_eq!(referenced_data(path).len(), weight(0.0).bytes().len());
     }
 }
+
+#[test]
+fn a_model_over_2_gb_does_not_fit_in_one_message() {
+    // The zeros are never touched, so they take no memory.
+    let mut b = Builder::new();
+    let weight = b.tensor(Tensor::zeros(DType::F32, &[1 << 15, 1 << 14]));
+    b.output("y", weight);
+    let model = export(&b.finish(), Opset::default(), Target::OnnxRuntime).unwrap();
+    assert!(model.to_bytes().unwrap_err().to_string().contains("over 2 GB"));
+}
