@@ -53,7 +53,7 @@ CASES = [
     Case("recognizer", (1, 3, 48, 320), 2.5),
     Case("recognizer", (64, 3, 48, 320), 2.5),
 ]
-SIZE_RANGES = {"detector": "1x3x320x320:1x3x1280x1280:32", "recognizer": "1x3x48x48:8x3x48x1280"}
+SIZE_RANGES = {"detector": "1x3x320x320:1x3x960x960:32", "recognizer": "1x3x48x48:8x3x48x1280"}
 INT8_BATCHES = (64, 128, 256)
 
 

@@ -74,8 +74,7 @@ impl Layout {
     /// Whether every vector of this view that starts at a multiple of `lanes` is contiguous and aligned.
     pub(super) fn has_vectors(&self, view: usize, lanes: usize) -> bool {
         let outer = self.rows.iter().chain(&self.cols[..self.cols.len() - 1]);
-        let mut steps =
-            outer.filter(|run| run.extent > 1).map(|run| run.strides[view]).chain([self.views[view].offset]);
+        let mut steps = outer.map(|run| run.strides[view]).chain([self.views[view].offset]);
         self.innermost().strides[view] == 1 && steps.all(|step| step % lanes as isize == 0)
     }
 

@@ -162,6 +162,10 @@ impl View {
             strides[axis] = stride;
             (left, stride) = (left / extent, stride * extent as isize);
         }
+        // A batch of one keeps the stride that a larger batch would have.
+        if let ([1, ..], [1, ..]) = (shape, &self.shape[..]) {
+            strides[0] = self.strides[0];
+        }
         Some(self.with_axes(shape.to_vec(), strides))
     }
 }

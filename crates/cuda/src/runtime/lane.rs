@@ -12,6 +12,8 @@ use crate::native::{Address, Device, Memory, PinnedMemory, Pool, Stream};
 const COUNTERS_PER_MULTIPROCESSOR: usize = 4;
 /// The size of the prelude's `Fault`.
 const FAULT_BYTES: usize = 16;
+/// Keeps a loop that needs nothing from the GPU from queueing work without end.
+const MOST_IN_FLIGHT: usize = 256;
 
 pub struct Lane {
     pub index: usize,
@@ -66,6 +68,9 @@ impl Lane {
                 self.pool.trim()?;
                 self.allocate(plan.arena_bytes)
             })?);
+        }
+        if self.in_flight.len() >= MOST_IN_FLIGHT {
+            self.finish()?;
         }
         self.in_flight.push(plan.clone());
         Ok(())

@@ -162,11 +162,23 @@ impl LoadedPlan {
         self.outputs.iter().map(result).collect()
     }
 
+    /// Queues one step on its own.
+    pub fn launch_step(&self, index: usize, lane: &Lane) -> Result<()> {
+        let step = &self.steps[index];
+        // SAFETY: the arguments are bound to this arena, and the lane keeps the plan until the work is done.
+        unsafe {
+            lane.stream.launch(&step.function, &step.launch.geometry, &self.bind_step(index, step, lane)?)
+        }
+    }
+
+    fn bind_step(&self, index: usize, step: &LoadedStep, lane: &Lane) -> Result<Vec<u8>> {
+        self.with_addresses(lane, |addresses| addresses.bind(&step.launch, self.first_step + index as u32))
+    }
+
     /// Runs `step` several times in the place of step `index`, and gives its shortest time. Steps must be
     /// timed in order, so that each finds its real operands.
     pub fn time(&self, index: usize, step: &LoadedStep, lane: &Lane) -> Result<Duration> {
-        let params = self
-            .with_addresses(lane, |addresses| addresses.bind(&step.launch, self.first_step + index as u32))?;
+        let params = self.bind_step(index, step, lane)?;
         // SAFETY: the arguments were bound to this arena, and the work is awaited below.
         let launch = |_| unsafe { lane.stream.launch(&step.function, &step.launch.geometry, &params) };
         let replay = lane.stream.record(|| (0..TIMED_LAUNCHES).try_for_each(launch))?;

@@ -214,7 +214,7 @@ impl Loader {
             let mut rivals = candidates.remove(&index).unwrap_or_default();
             rivals.retain(|(_, label)| winners.get(&key).is_none_or(|winner| winner == label));
             if rivals.is_empty() {
-                loaded.time(index, &steps[index], lane)?;
+                loaded.launch_step(index, lane)?;
                 continue;
             }
             let mut shortest = Duration::MAX;

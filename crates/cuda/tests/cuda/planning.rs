@@ -112,7 +112,8 @@ fn another_input_size_needs_no_other_source() {
         let y = s.conv(x, 32, window(3, 2, 1, 1), 1)?;
         let y = s.conv(y, 32, window(3, 1, 1, 1), 32)?;
         let mean = s.b.reduce(Reduction::Mean, y, &[2, 3], true)?;
-        let gate = s.conv(mean, 32, window(1, 1, 1, 0), 1)?;
+        let squeezed = s.conv(mean, 6, window(1, 1, 1, 0), 1)?;
+        let gate = s.conv(squeezed, 32, window(1, 1, 1, 0), 1)?;
         let y = s.b.mul(y, gate)?;
         let y = s.residual_block(y)?;
         s.image_output("y", y)
