@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use umiak_ir::{Builder, DType, Node, Op, Origin, PadMode, Padding, Result, Tensor, Value, Window, operands};
 
 use super::patterns::{Affine, either_order, require_cheaper_product, weight_shape};
@@ -63,13 +64,6 @@ impl Conv {
         Ok(())
     }
 
-    /// Multiplies the weight by one factor for each index of its first axis.
-    fn scale_first_axis(&mut self, b: &mut Builder, factors: Value) -> Result<()> {
-        let factors = b.align_to_axis(factors, self.weight, 0)?;
-        self.weight = b.mul(self.weight, factors)?;
-        Ok(())
-    }
-
     /// The weight times one factor for each group and index of its second axis, as
     /// `[groups, first axis / groups, second axis, taps]`.
     fn times_second_axis(&self, b: &mut Builder, shape: &[usize], factors: Value) -> Result<Value> {
@@ -114,12 +108,33 @@ pub fn fold_affine_into_conv(r: &mut Rewriter, node: &Node) -> Matched<Value> {
         let shape = weight_shape(r, conv.weight)?;
         match conv.transposed {
             Some(_) => conv.scale_second_axis(r, &shape, scale)?,
-            None => conv.scale_first_axis(r, scale)?,
+            None => {
+                let (weight, factors) = r.constant(conv.weight).zip(r.constant(scale)).matched()?;
+                let scaled = scale_filters(weight, &factors.to_f32s());
+                conv.weight = r.tensor(scaled);
+            }
         }
         conv.bias = conv.bias.map(|bias| r.mul(bias, scale)).transpose()?;
     }
     conv.add_bias(r, bias)?;
     Ok(conv.build(r)?)
+}
+
+/// A float32 weight times one factor for each filter. This is most of the time that converting a CNN
+/// takes, so it reads the unaligned bytes of the mapped file in place, and uses all cores.
+fn scale_filters(weight: &Tensor, factors: &[f32]) -> Tensor {
+    const ELEMENTS_PER_TASK: usize = 1 << 15;
+    let (stored, _) = weight.bytes().as_chunks();
+    let filter_size = stored.len() / factors.len();
+    let mut scaled = vec![0f32; stored.len()];
+    let filters = scaled.par_chunks_mut(filter_size).zip(stored.par_chunks(filter_size)).zip(factors);
+    filters.with_min_len(ELEMENTS_PER_TASK.div_ceil(filter_size)).for_each(|((scaled, stored), factor)| {
+        scaled
+            .iter_mut()
+            .zip(stored)
+            .for_each(|(scaled, &bytes)| *scaled = f32::from_le_bytes(bytes) * factor);
+    });
+    Tensor::new(weight.shape(), scaled)
 }
 
 /// `conv(x * s + t, w, b)` becomes `conv(x, w * s, b + sum(w * t))`.
