@@ -28,7 +28,7 @@ pub(crate) const ARCHIVE_ENTRIES: usize = 100_000;
 /// How many conversions a model of so many operators may take. The body of a loop is converted a few
 /// times, and so that of a deeply nested one very often.
 pub(crate) fn conversions(operators: usize) -> usize {
-    200_000 + 16 * operators
+    (512 * operators).min(200_000 + 16 * operators)
 }
 
 /// Refuses a `count` of `things` that is over `limit`.

@@ -61,7 +61,7 @@ fn loops_that_would_be_converted_endlessly_often_are_refused() {
         ]
     };
     let start = [legacy::op("mean", "X=x -> Out=x", &[]), legacy::op("assign", "X=x -> Out=y", &[])];
-    let blocks = (2..60).flat_map(|inner| field(1, &level(inner).concat())).chain(field(1, &level(0)[0]));
+    let blocks = (2..16).flat_map(|inner| field(1, &level(inner).concat())).chain(field(1, &level(0)[0]));
     let graph = legacy::main_block(&[start, level(1)].concat()).into_iter().chain(blocks).collect();
     assert_refused(read(graph), &["nest too deeply"]);
 }
