@@ -43,23 +43,28 @@ def render_line(rng: np.random.Generator) -> np.ndarray:
     return line
 
 
-def read_lines(umiak: str, model: Path, lines: list[np.ndarray], scratch: Path) -> list[list[int]]:
-    """Each line's characters, by greedy CTC decoding in ONNX Runtime."""
+def read_lines(umiak: str, model: Path, lines: list[np.ndarray], scratch: Path) -> list[str]:
+    """Each line by greedy CTC decoding in ONNX Runtime, with a stand-in for each character but the space."""
     converted = scratch / "model.onnx"
     subprocess.run([umiak, "convert", "--quiet", model, "-o", converted], check=True)
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(converted, settings, providers=["CPUExecutionProvider"])
     name = session.get_inputs()[0].name
-    best = (session.run(None, {name: line})[0][0].argmax(-1).tolist() for line in lines)
-    return [[token for token, _ in itertools.groupby(tokens) if token] for tokens in best]
+    return [decode(session.run(None, {name: line})[0][0]) for line in lines]
+
+
+def decode(scores: np.ndarray) -> str:
+    """The first class is the blank, and the last is the space."""
+    tokens = [token for token, _ in itertools.groupby(scores.argmax(-1).tolist()) if token]
+    return "".join(" " if token == scores.shape[-1] - 1 else f"<{token}>" for token in tokens)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("--umiak", default="target/release/umiak")
-    parser.add_argument("--calibration-lines", type=int, default=32)
+    parser.add_argument("--calibration-lines", type=int, default=16)
     parser.add_argument("--test-lines", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     options, quantize_flags = parser.parse_known_args()
@@ -77,7 +82,11 @@ def main() -> int:
 
     agreeing = sum(a == b for a, b in zip(expected, actual, strict=True))
     in_float = sum(not layer["quantized"] for layer in layers)
-    print(f"{agreeing} of {len(lines)} lines agree; {in_float} of {len(layers)} layers are left in float")
+    but_for_spaces = sum(
+        a.replace(" ", "") == b.replace(" ", "") for a, b in zip(expected, actual, strict=True)
+    )
+    print(f"{agreeing} of {len(lines)} lines agree, or {but_for_spaces} if spaces are ignored")
+    print(f"{in_float} of {len(layers)} layers are left in float")
     return int(agreeing < LEAST_SHARE * len(lines))
 
 
