@@ -15,8 +15,11 @@ GUIDES = {
     "command-line.md": [],
     "from-paddle2onnx.md": ["onnxruntime"],
     "from-paddle-trt.md": ["tensorrt_rtx_libs"],
+    "int8.md": ["onnxruntime", "tensorrt_rtx_libs"],
     "onnx.md": [],
     "python.md": ["tensorrt_rtx_libs"],
+    "serving.md": [],
+    "verification.md": ["onnxruntime"],
 }
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
