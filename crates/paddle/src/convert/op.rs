@@ -100,14 +100,15 @@ impl<'a> PaddleOp<'a> {
         self.setting.format == Format::Legacy
     }
 
-    /// Whether the file is from before Paddle 2.5, whose kernels still read some attributes that later ones ignore.
-    pub fn is_before_2_5(&self) -> bool {
-        self.is_legacy() && self.setting.code.version < 2_005_000
-    }
-
-    /// Whether the file is from before Paddle 3.1, which changed how floats are rounded and compared.
-    pub fn is_before_3_1(&self) -> bool {
-        self.is_legacy() || self.setting.code.version < 2
+    /// Whether a release of Paddle older than `major.minor` saved the file.
+    pub fn is_before(&self, major: i64, minor: i64) -> bool {
+        let version = self.setting.code.version;
+        let release = match self.setting.format {
+            Format::Legacy => (version / 1_000_000, version / 1000 % 1000),
+            // Each release from 3.0 on has raised the format's version by one.
+            Format::Pir => (3, version.saturating_sub(1)),
+        };
+        release < (major, minor)
     }
 
     pub fn input(&self, name: &str) -> Result<Value> {

@@ -59,7 +59,7 @@ fn apply(b: &mut Builder, op: &PaddleOp, activation: Activation) -> Result<Value
 /// An attribute that Paddle 2.5 and later still save, but replace by its default.
 fn retired(op: &PaddleOp, name: &str, default: f32) -> Result<f32> {
     let saved = op.attr_or(name, default)?;
-    Ok(if op.is_before_2_5() { saved } else { default })
+    Ok(if op.is_before(2, 5) { saved } else { default })
 }
 
 fn relu(b: &mut Builder, op: &PaddleOp) -> Result<Value> {

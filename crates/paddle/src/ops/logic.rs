@@ -40,7 +40,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 fn equal(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x, y) = operands(b, op)?;
     let same = b.equal(x, y)?;
-    if !op.is_before_3_1() || !matches!(b.dtype(x), DType::F32 | DType::F64) {
+    if !op.is_before(3, 1) || !matches!(b.dtype(x), DType::F32 | DType::F64) {
         return Ok(same);
     }
     let difference = b.sub(x, y)?;

@@ -52,7 +52,7 @@ fn reduce(b: &mut Builder, op: &PaddleOp, kind: Reduction, dtype: Option<DType>)
 /// Narrow integers add up in int64, which older releases did only for bool.
 fn sum(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let dtype = b.dtype(op.input("x")?);
-    let widens = dtype == DType::Bool || (dtype.is_integer() && !op.is_before_2_5());
+    let widens = dtype == DType::Bool || (dtype.is_integer() && !op.is_before(2, 5));
     reduce(b, op, Reduction::Sum, widens.then_some(DType::I64))
 }
 

@@ -88,7 +88,7 @@ fn round(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     }
     let (shift, real) = (10f64.powf(decimals), as_float(b, x)?);
     let shifted = b.mul(real, shift)?;
-    let rounded = if op.is_before_3_1() { round_half_away(b, shifted)? } else { b.round(shifted)? };
+    let rounded = if op.is_before(3, 1) { round_half_away(b, shifted)? } else { b.round(shifted)? };
     let restored = b.div(rounded, shift)?;
     b.cast(restored, b.dtype(x))
 }
