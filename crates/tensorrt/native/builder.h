@@ -58,12 +58,7 @@ Network* umiak_trt_network_new(Factory createBuilder) noexcept {
     });
 }
 
-void umiak_trt_network_free(Network* network) noexcept {
-    network->engine.reset();
-    network->config.reset();
-    network->definition.reset();
-    delete network;
-}
+void umiak_trt_network_free(Network* network) noexcept { delete network; }
 
 bool umiak_trt_add_input(Network* network, int64_t tensor, char const* name, char const* dtype,
                          Integers shape) noexcept {
@@ -127,9 +122,9 @@ bool umiak_trt_end_profile(Network* network) noexcept {
     return !profile || network->config->addOptimizationProfile(profile) >= 0;
 }
 
-// Returns the serialized engine, which lives as long as the network.
-void const* umiak_trt_build(Network* network, BuildSettings const* settings, size_t* size) noexcept {
-    return guarded([&]() -> void const* {
+// The caller owns the serialized engine, which may outlive the network.
+IHostMemory* umiak_trt_build(Network* network, BuildSettings const* settings) noexcept {
+    return guarded([&] {
         IBuilderConfig& config = *network->config;
         config.clearFlag(BuilderFlag::kTF32);
         if (settings->workspaceBytes)
@@ -137,12 +132,18 @@ void const* umiak_trt_build(Network* network, BuildSettings const* settings, siz
         setComputeCapabilities(config, settings->computeCapabilities);
         Monitor monitor(*settings);
         config.setProgressMonitor(&monitor);
-        network->engine.reset(network->builder->buildSerializedNetwork(*network->definition, config));
+        IHostMemory* engine = network->builder->buildSerializedNetwork(*network->definition, config);
         config.setProgressMonitor(nullptr);
-        *size = checked(network->engine.get())->size();
-        return network->engine->data();
+        return checked(engine);
     });
 }
+
+void const* umiak_trt_memory_data(IHostMemory const* memory, size_t* size) noexcept {
+    *size = memory->size();
+    return memory->data();
+}
+
+void umiak_trt_memory_free(IHostMemory* memory) noexcept { delete memory; }
 
 }  // extern "C"
 }  // namespace umiak

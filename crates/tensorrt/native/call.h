@@ -27,7 +27,6 @@ struct Network {
     std::unique_ptr<IBuilder> builder;
     std::unique_ptr<INetworkDefinition> definition;
     std::unique_ptr<IBuilderConfig> config;
-    std::unique_ptr<IHostMemory> engine;
     IOptimizationProfile* profile = nullptr;
     std::map<int64_t, ITensor*> tensors;
     std::map<int64_t, ILoop*> loops;

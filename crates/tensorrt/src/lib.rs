@@ -17,7 +17,7 @@ mod replay;
 
 use std::time::Duration;
 
-use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor, Unsupported};
+use umiak_ir::{Bytes, Evaluator, Executor, Graph, Result, Tensor, Unsupported};
 
 pub use native::{availability, build, engine_executor};
 pub use plan::Plan;
@@ -52,7 +52,7 @@ pub type Progress<'a> = dyn Fn(&str, u32, u32) + Sync + 'a;
 
 /// A serialized engine.
 pub struct Engine {
-    pub bytes: Vec<u8>,
+    pub bytes: Bytes,
     /// The time that TensorRT's builder took.
     pub builder_time: Duration,
 }

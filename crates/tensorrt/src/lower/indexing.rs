@@ -62,14 +62,15 @@ impl Lowering<'_> {
         if dtype != DType::I64 {
             indices = self.add(Kind::Cast(DType::I64), &[indices]);
         }
-        let extents = if rank == 0 { self.to_scalar(extents) } else { self.unsqueeze(extents, 0..rank - 1) };
+        let extents =
+            if rank == 0 { self.squeeze_to_scalar(extents) } else { self.unsqueeze(extents, 0..rank - 1) };
         let zero = self.number(0.0, DType::I64, rank);
         let (is_negative, wrapped) =
             (self.element_wise(Less, indices, zero), self.element_wise(Sum, indices, extents));
         self.add(Kind::Select, &[is_negative, wrapped, indices])
     }
 
-    fn to_scalar(&mut self, vector: TensorId) -> TensorId {
+    fn squeeze_to_scalar(&mut self, vector: TensorId) -> TensorId {
         let axes = self.ints([0]);
         self.add(Kind::Squeeze, &[vector, axes])
     }

@@ -49,16 +49,17 @@ impl Lowering<'_> {
 
     /// The elements of an integer scalar or vector of fixed length.
     pub(super) fn elements(&mut self, value: Value) -> Vec<Size> {
-        let contents = self.graph.contents(value).unwrap_or_default();
+        let count = self.graph.ty(value).count().extent().unwrap_or_default();
+        let contents = self.graph.contents(value).unwrap_or_else(|| vec![None; count]);
         let mut vector = self.with_rank(value, 1);
         if self.graph.dtype(value) != DType::I64 {
             vector = self.add(Kind::Cast(DType::I64), &[vector]);
         }
-        let is_single = contents.len() == 1;
+
         let element = |(position, dim): (usize, Option<umiak_ir::Dim>)| match dim.and_then(|dim| dim.known())
         {
             Some(known) => Known(known),
-            None if is_single => Computed(vector),
+            None if count == 1 => Computed(vector),
             None => self.element(vector, position),
         };
         contents.into_iter().enumerate().map(element).collect()

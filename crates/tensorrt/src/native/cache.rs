@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use log::{info, warn};
-use umiak_ir::{Result, write_atomically};
+use umiak_ir::{Bytes, Result, write_atomically};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::library;
@@ -13,12 +13,12 @@ use crate::plan::calls::Attribute;
 use crate::{BuildOptions, Plan};
 
 /// A file holds the engine, then a checksum of it. A damaged file is rebuilt.
-pub fn engine(folder: Option<&Path>, key: u128, build: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+pub fn engine(folder: Option<&Path>, key: u128, build: impl FnOnce() -> Result<Bytes>) -> Result<Bytes> {
     let Some(folder) = folder else { return build() };
     let path = folder.join("tensorrt").join(format!("{key:032x}.cached"));
     if let Some(engine) = read(&path) {
         info!("using the cached engine {}", path.display());
-        return Ok(engine);
+        return Ok(engine.into());
     }
     let engine = build()?;
     let checksum = xxh3_128(&engine).to_le_bytes();
@@ -58,8 +58,8 @@ mod tests {
     fn a_second_start_builds_nothing_unless_the_file_is_damaged() {
         let folder = tempfile::tempdir().unwrap();
         let fetch = |bytes: Option<&[u8]>| match bytes {
-            Some(bytes) => engine(Some(folder.path()), 7, || Ok(bytes.to_vec())).unwrap(),
-            None => engine(Some(folder.path()), 7, || bail!(Runtime, "built again")).unwrap(),
+            Some(bytes) => engine(Some(folder.path()), 7, || Ok(bytes.to_vec().into())).unwrap().to_vec(),
+            None => engine(Some(folder.path()), 7, || bail!(Runtime, "built again")).unwrap().to_vec(),
         };
         assert_eq!(fetch(Some(b"first")), b"first");
         assert_eq!(fetch(None), b"first");

@@ -137,10 +137,8 @@ impl Buffer {
         let address = self.reserve(bytes.len())?;
         if !bytes.is_empty() {
             // SAFETY: the buffer has room for the bytes.
-            check(
-                unsafe { (self.device.driver.upload)(self.address, bytes.as_ptr(), bytes.len()) },
-                "copy an input",
-            )?;
+            let status = unsafe { (self.device.driver.upload)(self.address, bytes.as_ptr(), bytes.len()) };
+            check(status, "copy an input")?;
         }
         Ok(address)
     }
@@ -154,10 +152,8 @@ impl Buffer {
         let mut bytes = vec![0; length];
         if length > 0 {
             // SAFETY: both sides hold `length` bytes.
-            check(
-                unsafe { (self.device.driver.download)(bytes.as_mut_ptr(), self.address, length) },
-                "copy an output",
-            )?;
+            let status = unsafe { (self.device.driver.download)(bytes.as_mut_ptr(), self.address, length) };
+            check(status, "copy an output")?;
         }
         Ok(bytes)
     }

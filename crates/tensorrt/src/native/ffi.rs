@@ -17,6 +17,9 @@ pub type AllocateCallback =
 pub struct Network([u8; 0]);
 
 #[repr(C)]
+pub struct HostMemory([u8; 0]);
+
+#[repr(C)]
 pub struct Session([u8; 0]);
 
 #[repr(C)]
@@ -124,7 +127,9 @@ unsafe extern "C" {
         bounds: &[Integers; 3],
     ) -> bool;
     pub fn umiak_trt_end_profile(network: *mut Network) -> bool;
-    pub fn umiak_trt_build(network: *mut Network, settings: &BuildSettings, size: &mut usize) -> *const u8;
+    pub fn umiak_trt_build(network: *mut Network, settings: &BuildSettings) -> *mut HostMemory;
+    pub fn umiak_trt_memory_data(memory: *const HostMemory, size: &mut usize) -> *const u8;
+    pub fn umiak_trt_memory_free(memory: *mut HostMemory);
 
     pub fn umiak_trt_session_new(create_runtime: Factory, engine: *const u8, size: usize) -> *mut Session;
     pub fn umiak_trt_session_free(session: *mut Session);

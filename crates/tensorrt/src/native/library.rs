@@ -90,7 +90,7 @@ fn open() -> Result<Library> {
 }
 
 thread_local! {
-    /// The errors that this thread's calls have logged since the last [`failure`].
+    /// The errors that this thread's calls have logged since the last [`check`] or [`failure`].
     static ERRORS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -103,8 +103,7 @@ unsafe extern "C" fn on_message(severity: i32, message: *const c_char) {
         WARNING => warn!("{}: {}", FLAVOUR.name, without_source_position(&message)),
         _ => debug!("{}: {message}", FLAVOUR.name),
     }
-    // On a machine with no GPU, every real error comes with one about the missing driver.
-    if severity <= ERROR && !message.contains("CUDA driver version is insufficient") {
+    if severity <= ERROR {
         let _ = ERRORS.try_with(|errors| errors.borrow_mut().push(without_source_position(&message).into()));
     }
 }
@@ -117,11 +116,22 @@ fn without_source_position(message: &str) -> &str {
 
 /// The error for a call that failed, with the first cause that the library logged.
 pub fn failure(attempt: &str) -> Error {
-    let cause = ERRORS.take().into_iter().next().unwrap_or_else(|| "-vv shows its log".into());
-    error!(Runtime, "{} could not {attempt}: {cause}", FLAVOUR.name)
+    // Where there is no GPU, CUDA's complaint about that accompanies every real error.
+    let cause = ERRORS.take().into_iter().min_by_key(|message| message.contains("Cuda Runtime"));
+    error!(
+        Runtime,
+        "{} could not {attempt}: {}",
+        FLAVOUR.name,
+        cause.as_deref().unwrap_or("-vv shows its log")
+    )
 }
 
-/// Also fails when the call only logged an error, as setters that return nothing do.
+/// Also fails when the call only logged a misuse, as setters that return nothing do.
 pub fn check(succeeded: bool, attempt: impl FnOnce() -> String) -> Result<()> {
-    if succeeded && ERRORS.with_borrow(Vec::is_empty) { Ok(()) } else { Err(failure(&attempt())) }
+    let is_misuse = |message: &String| message.contains("API Usage Error");
+    if !succeeded || ERRORS.with_borrow(|errors| errors.iter().any(is_misuse)) {
+        return Err(failure(&attempt()));
+    }
+    ERRORS.take();
+    Ok(())
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use log::info;
-use umiak_ir::{Context, Result, Tensor, Type, ensure, error, interrupt};
+use umiak_ir::{Bytes, Context, Result, Tensor, Type, ensure, error, interrupt};
 
 use super::ffi::{self, Integers, c_string};
 use super::library::{self, check, failure};
@@ -196,18 +196,39 @@ impl<'a> Network<'a> {
             progress: on_progress,
             progress_state: ptr::from_ref(&watcher).cast(),
         };
-        let (started, mut size) = (Instant::now(), 0);
+        let started = Instant::now();
         // SAFETY: the network and its weights are live, and the watcher outlives the call.
-        let engine = unsafe { ffi::umiak_trt_build(self.raw.as_ptr(), &settings, &mut size) };
+        let engine =
+            NonNull::new(unsafe { ffi::umiak_trt_build(self.raw.as_ptr(), &settings) }).map(Serialized);
         let builder_time = started.elapsed();
         // The builder logs errors for approaches that it then abandons, so only its result counts.
         let cause = failure("build the engine");
         interrupt::check()?;
-        if engine.is_null() {
-            return Err(cause);
+        Ok(Engine { bytes: Bytes::from_owner(engine.ok_or(cause)?), builder_time })
+    }
+}
+
+/// The library's own copy of an engine, which is as large as the weights.
+struct Serialized(NonNull<ffi::HostMemory>);
+
+// SAFETY: it is plain host memory that nothing else refers to.
+unsafe impl Send for Serialized {}
+
+impl AsRef<[u8]> for Serialized {
+    fn as_ref(&self) -> &[u8] {
+        let mut size = 0;
+        // SAFETY: the memory holds `size` bytes until it is dropped.
+        unsafe {
+            let data = ffi::umiak_trt_memory_data(self.0.as_ptr(), &mut size);
+            std::slice::from_raw_parts(data, size)
         }
-        // SAFETY: the network owns these bytes until it is dropped.
-        Ok(Engine { bytes: unsafe { std::slice::from_raw_parts(engine, size) }.to_vec(), builder_time })
+    }
+}
+
+impl Drop for Serialized {
+    fn drop(&mut self) {
+        // SAFETY: the pointer came from `umiak_trt_build`, and is not used again.
+        unsafe { ffi::umiak_trt_memory_free(self.0.as_ptr()) }
     }
 }
 
