@@ -263,7 +263,8 @@ fn form_for_any_type(site: &Site) -> Spelling {
         Op::Trim | Op::AdaptivePool { .. } | Op::Attention { .. } => Err(Lack::Form),
 
         Op::If => branch(site),
-        Op::Loop => Ok(repeat(site)),
+        // Before opset 11 a loop has to carry something.
+        Op::Loop => require(site.opset >= 11 || site.inputs.len() > 2).map(|()| repeat(site)),
         Op::Custom(custom) => {
             let form = Form { domain: custom.domain.clone(), ..site.plain(&custom.name) };
             Ok(custom.attributes.iter().fold(form, with_custom_attribute))

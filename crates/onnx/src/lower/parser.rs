@@ -17,7 +17,7 @@ pub fn on_row(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> 
     results.into_iter().map(|result| b.squeeze(result, &[0])).collect()
 }
 
-/// Makes a loop carry its own iteration number.
+/// Makes a loop carry its own iteration number, which also satisfies opset 10.
 pub fn with_own_counter(r: &mut Rebuild, node: &Node, inputs: &[Value]) -> Result<Vec<Value>> {
     let initial = [&[r.int(0)], &inputs[2..]].concat();
     let results = r.repeat(Some(inputs[0]), inputs[1], &initial, |r, _, counter_and_carried| {
