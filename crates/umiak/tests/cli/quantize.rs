@@ -122,3 +122,14 @@ fn a_damaged_or_newer_file_is_refused() {
         sandbox.umiak(&["inspect", "bad.umiak"]).fails(1, &["bad.umiak", cause]);
     }
 }
+
+/// The file is never regenerated: it stands for those that users have stored.
+#[test]
+fn a_file_of_format_version_1_still_opens_with_every_layer_in_int8() {
+    let (sandbox, stored) = (Sandbox::new(), repository().join("tests/data/stripes-v1.umiak"));
+    let stored = stored.to_str().unwrap();
+    let deviation = deviation(&sandbox, stored, "cpu");
+    assert!(deviation > 0.0 && deviation < 0.02, "{deviation}");
+    let graph = sandbox.umiak(&["inspect", stored, "--graph"]).succeeds().stdout;
+    assert!(graph.matches("= Dequantize").count() >= 6, "{graph}");
+}

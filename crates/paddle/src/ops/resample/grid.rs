@@ -19,7 +19,7 @@ pub(super) fn grid_sample(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         other => bail!(Unsupported, "the padding mode `{other}` is not supported"),
     };
     let settings = GridSample { nearest, border, align_corners: op.attr_or("align_corners", true)? };
-    if nearest && op.is_legacy() {
+    if nearest && op.is_before(3, 2) {
         let grid = snapped_to_pixels(b, x, grid, settings)?;
         let border = if border == Border::Zeros { border } else { Border::Edge };
         return b.op(Op::GridSample(GridSample { nearest, border, align_corners: false }), &[x, grid]);
