@@ -12,6 +12,7 @@ pub struct Call<'a> {
     pub kind: &'static str,
     /// Unique in the network.
     pub name: String,
+    #[cfg_attr(not(feature = "tensorrt"), allow(dead_code, reason = "only the builder reads it"))]
     pub origin: &'a Origin,
     pub inputs: Vec<Option<TensorId>>,
     pub outputs: Vec<TensorId>,

@@ -15,6 +15,7 @@ pub struct Replay {
     /// Its inputs and outputs are the engine's bindings.
     pub graph: Graph,
     /// By tensor. A branch that can never run has none.
+    #[cfg_attr(not(feature = "tensorrt"), allow(dead_code, reason = "only the builder reads it"))]
     pub types: Vec<Option<Type>>,
 }
 
