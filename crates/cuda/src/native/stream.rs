@@ -10,6 +10,7 @@ use super::driver::{Driver, Handle, LaunchAttribute, LaunchConfig, call};
 use super::{Address, Device, Function};
 
 const NON_BLOCKING: u32 = 1;
+const WITHOUT_TIMING: u32 = 2;
 const CAPTURE_RELAXED: u32 = 2;
 const CLUSTER_DIMENSION: u32 = 4;
 const MAY_START_EARLY: u32 = 6;
@@ -158,9 +159,18 @@ pub struct Event {
 
 impl Event {
     pub fn new(device: Device) -> Result<Self> {
+        Self::with_flags(device, 0)
+    }
+
+    /// Cheaper to mark, but of no use to [`Self::since`].
+    pub fn untimed(device: Device) -> Result<Self> {
+        Self::with_flags(device, WITHOUT_TIMING)
+    }
+
+    fn with_flags(device: Device, flags: u32) -> Result<Self> {
         let mut handle = Handle::NULL;
         // SAFETY: the pointer is to a live local.
-        unsafe { call!(device.driver, cuEventCreate(&mut handle, 0))? };
+        unsafe { call!(device.driver, cuEventCreate(&mut handle, flags))? };
         Ok(Self { device, handle })
     }
 

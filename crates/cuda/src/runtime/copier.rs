@@ -12,12 +12,13 @@ const CHUNK_BYTES: usize = 512 << 10;
 /// The driver's own staging is as fast for copies up to this size.
 const UNSTAGED_BYTES: usize = 64 << 10;
 /// One core cannot keep up with the bus, so a copy gets a thread for each share of this size.
-const LEAST_SHARE_BYTES: usize = 4 << 20;
-const MOST_THREADS: usize = 6;
+const LEAST_SHARE_BYTES: usize = 1 << 20;
+const MOST_THREADS: usize = 8;
 
 pub struct Copier {
     device: Device,
     stream: Arc<Stream>,
+    most_threads: usize,
     /// One for each thread, made on first use.
     relays: Vec<Relay>,
 }
@@ -27,7 +28,8 @@ struct Relay([(PinnedMemory, Event); 2]);
 
 impl Copier {
     pub fn new(device: Device, stream: Arc<Stream>) -> Self {
-        Self { device, stream, relays: Vec::new() }
+        let most_threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        Self { device, stream, most_threads, relays: Vec::new() }
     }
 
     /// # Safety
@@ -37,7 +39,7 @@ impl Copier {
             // SAFETY: the caller vouches for `to`, and the driver has read unpinned memory when it returns.
             return unsafe { self.stream.copy(to, bytes.as_ptr() as Address, bytes.len()) };
         }
-        let share = share_bytes(bytes.len());
+        let share = self.share_bytes(bytes.len());
         // SAFETY: each share's address lies as far into `to` as the share does into `bytes`.
         self.share_out(bytes.chunks(share), |relay, stream, index, part| unsafe {
             relay.write(stream, to + (index * share) as Address, part)
@@ -51,11 +53,15 @@ impl Copier {
             // SAFETY: the caller vouches for `from`, and the driver has filled unpinned memory when it returns.
             return unsafe { self.stream.copy(bytes.as_mut_ptr() as Address, from, bytes.len()) };
         }
-        let share = share_bytes(bytes.len());
+        let share = self.share_bytes(bytes.len());
         // SAFETY: as in `write`.
         self.share_out(bytes.chunks_mut(share), |relay, stream, index, part| unsafe {
             relay.read(stream, from + (index * share) as Address, part)
         })
+    }
+
+    fn share_bytes(&self, total: usize) -> usize {
+        total.div_ceil((total / LEAST_SHARE_BYTES).clamp(1, self.most_threads)).next_multiple_of(CHUNK_BYTES)
     }
 
     /// Copies the first part on this thread, and each other on a thread of its own.
@@ -67,7 +73,10 @@ impl Copier {
         let (device, stream) = (self.device, &self.stream);
         while self.relays.len() < parts.len() {
             let buffer = || {
-                Ok::<_, umiak_ir::Error>((PinnedMemory::zeroed(device, CHUNK_BYTES)?, Event::new(device)?))
+                Ok::<_, umiak_ir::Error>((
+                    PinnedMemory::zeroed(device, CHUNK_BYTES)?,
+                    Event::untimed(device)?,
+                ))
             };
             self.relays.push(Relay([buffer()?, buffer()?]));
         }
@@ -85,10 +94,6 @@ impl Copier {
                 .try_for_each(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })
     }
-}
-
-fn share_bytes(total: usize) -> usize {
-    total.div_ceil((total / LEAST_SHARE_BYTES).clamp(1, MOST_THREADS)).next_multiple_of(CHUNK_BYTES)
 }
 
 impl Relay {

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use umiak_ir::{Result, error};
 
 use super::copier::Copier;
+use super::host_buffers::HostBuffers;
 use super::loaded::LoadedPlan;
 use crate::native::{Address, Device, Memory, PinnedMemory, Pool, Stream};
 
@@ -24,6 +26,7 @@ pub struct Lane {
     counters: Memory,
     fault: PinnedMemory,
     copier: Copier,
+    results: HostBuffers,
     /// Plans with queued work, which must outlive it.
     in_flight: Vec<Arc<LoadedPlan>>,
 }
@@ -35,8 +38,18 @@ impl Lane {
         let (counters, fault) =
             (pool.allocate(zeros.len(), &stream)?, PinnedMemory::zeroed(device, FAULT_BYTES)?);
         let copier = Copier::new(device, stream.clone());
-        let mut lane =
-            Self { index, device, stream, pool, arena: None, counters, fault, copier, in_flight: Vec::new() };
+        let mut lane = Self {
+            index,
+            device,
+            stream,
+            pool,
+            arena: None,
+            counters,
+            fault,
+            copier,
+            results: HostBuffers::default(),
+            in_flight: Vec::new(),
+        };
         // SAFETY: the counters have the size of `zeros`.
         unsafe { lane.write(lane.counters.address, &zeros)? };
         Ok(lane)
@@ -115,10 +128,9 @@ impl Lane {
     ///
     /// # Safety
     /// `from` must be device memory for `count` bytes.
-    pub unsafe fn read(&mut self, from: Address, count: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; count];
+    pub unsafe fn read(&mut self, from: Address, count: usize) -> Result<Bytes> {
         // SAFETY: the caller vouches for `from`.
-        unsafe { self.copier.read(from, &mut bytes)? };
+        let bytes = self.results.filled(count, |bytes| unsafe { self.copier.read(from, bytes) })?;
         self.finish()?;
         Ok(bytes)
     }

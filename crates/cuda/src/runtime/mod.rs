@@ -3,6 +3,7 @@
 mod constants;
 mod copier;
 mod disk_cache;
+mod host_buffers;
 mod kernels;
 mod lane;
 mod loaded;

@@ -139,6 +139,19 @@ fn tensors_can_stay_on_the_device() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn copies_of_any_length_arrive_whole() {
+    let session = Session::new(&any_size_network(), &Options::default()).unwrap();
+    let mut random = fastrand::Rng::with_seed(3);
+    for length in (0..26).flat_map(|power| [(1 << power) + 1, 1 << power, (1 << power) - 1]) {
+        let mut bytes = vec![0u8; length];
+        random.fill(&mut bytes);
+        let tensor = Tensor::vector(&bytes);
+        assert!(session.download(&session.upload(&tensor).unwrap()).unwrap() == tensor, "{length} bytes");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_damaged_cache_is_rebuilt() {
     let (graph, folder) = (any_size_network(), tempfile::tempdir().unwrap());
     let options = Options { cache_folder: Some(folder.path().into()), ..Options::default() };
