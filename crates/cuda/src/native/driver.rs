@@ -22,11 +22,44 @@ impl Handle {
     pub const NULL: Self = Self(ptr::null_mut());
 }
 
+pub(super) const CLUSTER_DIMENSION: u32 = 4;
+pub(super) const MAY_START_EARLY: u32 = 6;
+
 #[repr(C)]
 pub(super) struct LaunchAttribute {
     pub id: u32,
-    pub padding: u32,
-    pub value: [u32; 16],
+    pub value: AttributeValue,
+}
+
+/// A union, of whose members only those made of `unsigned` words are used.
+#[repr(C, align(8))]
+pub(super) struct AttributeValue([u32; 16]);
+
+impl LaunchAttribute {
+    pub fn new(id: u32, first_words: [u32; 3]) -> Self {
+        let mut words = [0; 16];
+        words[..3].copy_from_slice(&first_words);
+        Self { id, value: AttributeValue(words) }
+    }
+}
+
+#[repr(C)]
+pub(super) struct KernelNode {
+    pub function: Handle,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub arguments: *const *const u8,
+    /// Extra options, a library's kernel and its context.
+    pub unused: [Handle; 3],
+}
+
+#[repr(C)]
+pub(super) struct EdgeData {
+    pub from_port: u8,
+    pub to_port: u8,
+    pub kind: u8,
+    pub reserved: [u8; 5],
 }
 
 #[repr(C)]
@@ -80,8 +113,10 @@ functions!(Driver {
     fn cuStreamCreate(*mut Handle, u32);
     fn cuStreamDestroy_v2(Handle);
     fn cuStreamSynchronize(Handle);
-    fn cuStreamBeginCapture_v2(Handle, u32);
-    fn cuStreamEndCapture(Handle, *mut Handle);
+    fn cuGraphCreate(*mut Handle, u32);
+    fn cuGraphAddKernelNode_v2(*mut Handle, Handle, *const Handle, usize, *const KernelNode);
+    fn cuGraphKernelNodeSetAttribute(Handle, u32, *const AttributeValue);
+    fn cuGraphAddDependencies_v2(Handle, *const Handle, *const Handle, *const EdgeData, usize);
     fn cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
     fn cuGraphDestroy(Handle);
     fn cuGraphLaunch(Handle, Handle);

@@ -91,7 +91,9 @@ pub struct Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: the allocation is ours, and the stream is live.
-        self.stream.release(|driver| unsafe { (driver.cuMemFreeAsync)(self.address, self.stream.handle) });
+        self.stream
+            .device
+            .release(|driver| unsafe { (driver.cuMemFreeAsync)(self.address, self.stream.handle) });
     }
 }
 

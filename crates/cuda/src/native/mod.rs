@@ -4,6 +4,7 @@ mod device;
 mod driver;
 mod memory;
 pub mod nvrtc;
+mod replay;
 mod stream;
 mod tensor_map;
 
@@ -14,7 +15,8 @@ use umiak_ir::{Result, error, libraries};
 
 pub use device::{Device, Function};
 pub use memory::{Memory, PinnedMemory, Pool};
-pub use stream::{Event, Geometry, Replay, Stream};
+pub use replay::{Call, Replay};
+pub use stream::{Event, Geometry, Stream};
 pub use tensor_map::{TENSOR_MAP_BYTES, TensorMap, Windows};
 
 /// A device pointer.

@@ -1,19 +1,16 @@
-//! Queues of GPU work, events on them, and recordings of them.
+//! Queues of GPU work, and events on them.
 
 use std::ptr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use umiak_ir::Result;
 
-use super::driver::{Driver, Handle, LaunchAttribute, LaunchConfig, call};
-use super::{Address, Device, Function};
+use super::driver::{CLUSTER_DIMENSION, Handle, LaunchAttribute, LaunchConfig, MAY_START_EARLY, call};
+use super::{Address, Call, Device, Replay};
 
 const NON_BLOCKING: u32 = 1;
 const WITHOUT_TIMING: u32 = 2;
-const CAPTURE_RELAXED: u32 = 2;
-const CLUSTER_DIMENSION: u32 = 4;
-const MAY_START_EARLY: u32 = 6;
 
 /// How many threads run a kernel, and with how much dynamic shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,13 +26,15 @@ impl Geometry {
     pub fn new(blocks: usize, threads: usize) -> Self {
         Self { grid: [blocks, 1, 1], threads, shared_bytes: 0, clustered: false }
     }
+
+    pub(super) fn cluster(&self) -> [u32; 3] {
+        [1, self.grid[1] as u32, 1]
+    }
 }
 
 pub struct Stream {
-    device: Device,
+    pub(super) device: Device,
     pub(super) handle: Handle,
-    /// Held while recording, so that memory freed by another thread does not become part of the recording.
-    recording: Mutex<()>,
 }
 
 impl Stream {
@@ -43,7 +42,7 @@ impl Stream {
         let mut handle = Handle::NULL;
         // SAFETY: the pointer is to a live local.
         unsafe { call!(device.driver, cuStreamCreate(&mut handle, NON_BLOCKING))? };
-        Ok(Arc::new(Self { device, handle, recording: Mutex::new(()) }))
+        Ok(Arc::new(Self { device, handle }))
     }
 
     pub fn synchronize(&self) -> Result<()> {
@@ -67,17 +66,13 @@ impl Stream {
     ///
     /// # Safety
     /// `params` must be the kernel's `Params`, and the memory that they name must outlive the run.
-    pub unsafe fn launch(&self, function: &Function, geometry: &Geometry, params: &[u8]) -> Result<()> {
-        let grid = geometry.grid.map(|extent| extent as u32);
-        let attribute = |id, first: [u32; 3]| LaunchAttribute {
-            id,
-            padding: 0,
-            value: std::array::from_fn(|i| first.get(i).copied().unwrap_or(0)),
-        };
-        let attributes =
-            [attribute(MAY_START_EARLY, [1, 0, 0]), attribute(CLUSTER_DIMENSION, [1, grid[1], 1])];
+    pub unsafe fn launch(&self, Call { function, geometry, params }: Call) -> Result<()> {
+        let attributes = [
+            LaunchAttribute::new(MAY_START_EARLY, [1, 0, 0]),
+            LaunchAttribute::new(CLUSTER_DIMENSION, geometry.cluster()),
+        ];
         let config = LaunchConfig {
-            grid,
+            grid: geometry.grid.map(|extent| extent as u32),
             block: [geometry.threads as u32, 1, 1],
             shared_bytes: geometry.shared_bytes as u32,
             stream: self.handle,
@@ -94,29 +89,10 @@ impl Stream {
         }
     }
 
-    /// Records what `queue` queues as a CUDA graph, without running it. It must not allocate or free.
-    pub fn record(&self, queue: impl FnOnce() -> Result<()>) -> Result<Replay> {
-        let _recording = self.recording.lock().unwrap_or_else(PoisonError::into_inner);
-        let driver = self.device.driver;
-        let (mut graph, mut handle) = (Handle::NULL, Handle::NULL);
-        // SAFETY: the pointers are to live locals; the capture is ended and the graph destroyed on every path.
-        unsafe {
-            call!(driver, cuStreamBeginCapture_v2(self.handle, CAPTURE_RELAXED))?;
-            let queued = queue();
-            let ended = call!(driver, cuStreamEndCapture(self.handle, &mut graph));
-            let built = queued
-                .and(ended)
-                .and_then(|()| call!(driver, cuGraphInstantiateWithFlags(&mut handle, graph, 0)));
-            (driver.cuGraphDestroy)(graph);
-            built?;
-        }
-        Ok(Replay { device: self.device, handle })
-    }
-
     /// # Safety
-    /// The kernels and the memory that the recorded work uses must still be live.
+    /// The kernels and the memory that the graph uses must still be live.
     pub unsafe fn replay(&self, replay: &Replay) -> Result<()> {
-        // SAFETY: the caller vouches for the recorded work.
+        // SAFETY: the caller vouches for what the graph uses.
         unsafe { call!(self.device.driver, cuGraphLaunch(replay.handle, self.handle)) }
     }
 
@@ -124,30 +100,12 @@ impl Stream {
         // SAFETY: both handles are live.
         unsafe { call!(self.device.driver, cuEventRecord(event.handle, self.handle)) }
     }
-
-    pub(super) fn release(&self, destroy: impl FnOnce(&Driver) -> i32) {
-        let _not_recording = self.recording.lock().unwrap_or_else(PoisonError::into_inner);
-        self.device.release(destroy);
-    }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: the stream is ours; the driver lets its queued work finish.
         self.device.release(|driver| unsafe { (driver.cuStreamDestroy_v2)(self.handle) });
-    }
-}
-
-/// An instantiated CUDA graph.
-pub struct Replay {
-    device: Device,
-    handle: Handle,
-}
-
-impl Drop for Replay {
-    fn drop(&mut self) {
-        // SAFETY: the graph is ours; the driver lets a launch in flight finish.
-        self.device.release(|driver| unsafe { (driver.cuGraphExecDestroy)(self.handle) });
     }
 }
 

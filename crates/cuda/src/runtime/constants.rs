@@ -10,7 +10,7 @@ use super::kernels::Kernels;
 use super::lane::Lane;
 use super::loaded::Addresses;
 use crate::codegen::Launch;
-use crate::native::Memory;
+use crate::native::{Call, Memory};
 use crate::plan::Constant;
 use crate::plan::view::Buffer;
 
@@ -123,7 +123,13 @@ impl Loading<'_> {
         // The kernel may read its operands early, so they must be complete before it starts.
         self.lane.stream.synchronize()?;
         // SAFETY: the arguments were bound to live memory, which is freed only after the stream's queued work.
-        unsafe { self.lane.stream.launch(&function, &launch.geometry, &params)? };
+        unsafe {
+            self.lane.stream.launch(Call {
+                function: &function,
+                geometry: &launch.geometry,
+                params: &params,
+            })?
+        };
         Ok(Resident {
             memory,
             sources: inputs.iter().flat_map(|input| input.sources.iter().cloned()).collect(),

@@ -31,10 +31,8 @@ impl HostBuffers {
     pub fn filled(&self, count: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Bytes> {
         let mut buffer = self.take_spare(count).unwrap_or_else(|| vec![0; count]);
         fill(&mut buffer[..count])?;
-        Ok(match count {
-            ..LEAST_BYTES => buffer.into(),
-            _ => Bytes::from_owner(Loan { buffer, home: Arc::downgrade(&self.0) }).slice(..count),
-        })
+        let home = if buffer.len() < LEAST_BYTES { Weak::new() } else { Arc::downgrade(&self.0) };
+        Ok(Bytes::from_owner(Loan { buffer, home }).slice(..count))
     }
 
     /// One that would not be mostly wasted, since the caller may keep it for long.

@@ -11,7 +11,7 @@ use super::lane::Lane;
 use super::lock;
 use super::tensor::{Datum, DeviceTensor};
 use crate::codegen::{Launch, Patch, Place};
-use crate::native::{Address, Event, Function, Replay};
+use crate::native::{Address, Call, Event, Function, Replay};
 use crate::plan::Output;
 use crate::plan::view::{Buffer, View};
 
@@ -26,6 +26,12 @@ pub struct LoadedStep {
     pub label: String,
     pub origins: Vec<Arc<Origin>>,
     pub products: u64,
+}
+
+impl LoadedStep {
+    fn call<'a>(&'a self, params: &'a [u8]) -> Call<'a> {
+        Call { function: &self.function, geometry: &self.launch.geometry, params }
+    }
 }
 
 #[derive(Clone)]
@@ -46,7 +52,7 @@ pub struct LoadedPlan {
 pub struct Binding {
     arena: Address,
     params: Vec<Vec<u8>>,
-    /// Recorded at the second run, as a size that comes only once would not repay it.
+    /// Built at the second run, as a size that comes only once would not repay it.
     replay: Option<Replay>,
 }
 
@@ -118,7 +124,9 @@ impl LoadedPlan {
             lock(&self.bindings).remove(&lane.index).filter(|binding| binding.arena == lane.arena());
         let binding = match earlier {
             Some(binding) if binding.replay.is_none() && self.steps.len() > 1 => {
-                Binding { replay: Some(lane.stream.record(|| self.launch_each(&binding, lane))?), ..binding }
+                // SAFETY: each step's arguments were bound for its kernel.
+                let replay = unsafe { Replay::new(lane.device, self.calls(&binding))? };
+                Binding { replay: Some(replay), ..binding }
             }
             Some(binding) => binding,
             None => self.bind(lane)?,
@@ -126,7 +134,8 @@ impl LoadedPlan {
         match &binding.replay {
             // SAFETY: the lane keeps this plan, and so its kernels and constants, until the work is done.
             Some(replay) => unsafe { lane.stream.replay(replay)? },
-            None => self.launch_each(&binding, lane)?,
+            // SAFETY: the same, and the arguments were bound to this arena.
+            None => self.calls(&binding).try_for_each(|call| unsafe { lane.stream.launch(call) })?,
         }
         lock(&self.bindings).insert(lane.index, binding);
         Ok(())
@@ -140,12 +149,8 @@ impl LoadedPlan {
         Ok(Binding { arena: lane.arena(), params, replay: None })
     }
 
-    fn launch_each(&self, binding: &Binding, lane: &Lane) -> Result<()> {
-        for (step, params) in self.steps.iter().zip(&binding.params) {
-            // SAFETY: the arguments were bound to this arena, and the lane keeps the plan until the work is done.
-            unsafe { lane.stream.launch(&step.function, &step.launch.geometry, params)? };
-        }
-        Ok(())
+    fn calls<'a>(&'a self, binding: &'a Binding) -> impl Iterator<Item = Call<'a>> {
+        self.steps.iter().zip(&binding.params).map(|(step, params)| step.call(params))
     }
 
     /// Copies the results out of the arena.
@@ -166,9 +171,7 @@ impl LoadedPlan {
     pub fn launch_step(&self, index: usize, lane: &Lane) -> Result<()> {
         let step = &self.steps[index];
         // SAFETY: the arguments are bound to this arena, and the lane keeps the plan until the work is done.
-        unsafe {
-            lane.stream.launch(&step.function, &step.launch.geometry, &self.bind_step(index, step, lane)?)
-        }
+        unsafe { lane.stream.launch(step.call(&self.bind_step(index, step, lane)?)) }
     }
 
     fn bind_step(&self, index: usize, step: &LoadedStep, lane: &Lane) -> Result<Vec<u8>> {
@@ -179,12 +182,11 @@ impl LoadedPlan {
     /// timed in order, so that each finds its real operands.
     pub fn time(&self, index: usize, step: &LoadedStep, lane: &Lane) -> Result<Duration> {
         let params = self.bind_step(index, step, lane)?;
-        // SAFETY: the arguments were bound to this arena, and the work is awaited below.
-        let launch = |_| unsafe { lane.stream.launch(&step.function, &step.launch.geometry, &params) };
-        let replay = lane.stream.record(|| (0..TIMED_LAUNCHES).try_for_each(launch))?;
+        // SAFETY: the arguments were bound for this kernel.
+        let replay = unsafe { Replay::new(lane.device, (0..TIMED_LAUNCHES).map(|_| step.call(&params)))? };
         let marks = [(); 4].map(|()| Event::new(lane.device)).into_iter().collect::<Result<Vec<_>>>()?;
         for mark in &marks {
-            // SAFETY: as above.
+            // SAFETY: the arguments were bound to this arena, and the work is awaited below.
             unsafe { lane.stream.replay(&replay)? };
             lane.stream.mark(mark)?;
         }
