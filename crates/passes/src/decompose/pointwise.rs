@@ -80,25 +80,26 @@ pub fn binary(b: &mut Builder, kind: Binary, x: Value, y: Value) -> Result<Optio
 /// Spreads the bits over a new last axis, combines them as bools, and sums their place values.
 fn bitwise(b: &mut Builder, kind: Binary, x: Value, y: Value) -> Result<Value> {
     let dtype = b.dtype(x);
-    // The highest bit is the sign, whose place value is negative.
-    let sign_bit = 8 * dtype.size() - 1;
-    let places: Vec<_> = (0..sign_bit).map(|bit| 1i64 << bit).chain([-1 << sign_bit]).collect();
-    let divisors = b.tensor(Tensor::vector(&places[..sign_bit]).cast(dtype));
-    let mut bits = |value: Value| {
+    let places: Vec<_> = (0..8 * dtype.size() - 1).map(|bit| 1i64 << bit).collect();
+    let places = b.tensor(Tensor::vector(&places).cast(dtype));
+    let mut low_and_top_bits = |value: Value| -> Result<_> {
         let axis = b.rank(value);
         let value = b.unsqueeze(value, &[axis])?;
-        let shifted = b.floor_div(value, divisors)?;
+        let shifted = b.floor_div(value, places)?;
         let parity = b.modulo(shifted, 2)?;
-        let low = b.equal(parity, 1)?;
-        let high = if dtype == DType::U8 { b.less(127, value)? } else { b.less(value, 0)? };
-        b.concat(&[low, high], axis)
+        Ok((b.equal(parity, 1)?, if dtype == DType::U8 { b.less(127, value)? } else { b.less(value, 0)? }))
     };
-    let (x_bits, y_bits) = (bits(x)?, bits(y)?);
-    let combined = b.binary(kind, x_bits, y_bits)?;
-    let places = b.tensor(Tensor::vector(&places).cast(dtype));
-    let terms = b.select(combined, places, 0)?;
+    let ((x_low, x_top), (y_low, y_top)) = (low_and_top_bits(x)?, low_and_top_bits(y)?);
+    let (low, top) = (b.binary(kind, x_low, y_low)?, b.binary(kind, x_top, y_top)?);
+    // A negative result is summed as its complement. Some runtimes sum int64 as float64, in which the large
+    // place values of a small negative number would not cancel.
+    let differing = b.binary(Binary::Xor, low, top)?;
+    let terms = b.select(differing, places, 0)?;
     let axis = b.rank(terms) - 1;
-    b.reduce(Reduction::Sum, terms, &[axis], false)
+    let sum = b.reduce(Reduction::Sum, terms, &[axis], true)?;
+    let complement = b.sub(-1, sum)?;
+    let result = b.select(top, complement, sum)?;
+    b.squeeze(result, &[axis])
 }
 
 pub fn channel_affine(b: &mut Builder, x: Value, scale: Value, bias: Value, axis: usize) -> Result<Value> {
