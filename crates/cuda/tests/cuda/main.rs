@@ -3,5 +3,5 @@
 mod graphs;
 mod on_gpu;
 mod planning;
-
+mod random_graphs;
 mod with_nvrtc;

@@ -3,7 +3,10 @@
 use fastrand::Rng;
 use umiak_ir::{Builder, DType, Graph, Op, Tensor, Value, evaluate_op};
 
-const MAX_ELEMENTS: usize = 4096;
+use crate::Style;
+
+/// Around the widths of vectors, warps and tiles.
+const LAYER_EXTENTS: &[usize] = &[1, 2, 3, 4, 7, 8, 8, 16, 16, 17, 24, 32, 32, 64, 72];
 const MAX_MAGNITUDE: f64 = 1000.0;
 
 #[derive(Clone)]
@@ -27,6 +30,7 @@ impl Sample {
 }
 
 pub struct Draft {
+    pub style: Style,
     pub rng: Rng,
     pub builder: Builder,
     pub feed: Vec<Tensor>,
@@ -35,8 +39,36 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(seed: u64) -> Self {
-        Self { rng: Rng::with_seed(seed), builder: Builder::new(), feed: Vec::new(), results: Vec::new() }
+    pub fn new(style: Style, seed: u64) -> Self {
+        Self {
+            style,
+            rng: Rng::with_seed(seed),
+            builder: Builder::new(),
+            feed: Vec::new(),
+            results: Vec::new(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.results.is_empty()
+    }
+
+    fn max_elements(&self) -> usize {
+        if self.style == Style::Mixed { 1 << 12 } else { 1 << 17 }
+    }
+
+    /// The extent of a new axis: of an input, or of a layer's filters.
+    pub fn extent(&mut self) -> usize {
+        if self.style == Style::Mixed { self.rng.usize(1..=6) } else { self.pick(LAYER_EXTENTS) }
+    }
+
+    fn input_shape(&mut self, rank: usize) -> Vec<usize> {
+        loop {
+            let shape = Vec::from_iter((0..rank).map(|_| self.extent()));
+            if shape.iter().product::<usize>() <= self.max_elements() / 2 {
+                return shape;
+            }
+        }
     }
 
     pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
@@ -72,6 +104,23 @@ impl Draft {
         self.constant(tensor)
     }
 
+    /// Weights for sums of `depth` products, small enough that a long network keeps its magnitude.
+    pub fn layer_weight(&mut self, dtype: DType, shape: &[usize], depth: usize) -> Sample {
+        let factor = if dtype.is_float() { 1.0 / depth.isqrt().next_power_of_two() as f64 } else { 1.0 };
+        let values = self.random(dtype, shape).to_f64s().iter().map(|x| x * factor).collect();
+        let weight = Tensor::new(shape, values).cast(dtype);
+        if self.rng.bool() { self.constant(weight) } else { self.given(weight) }
+    }
+
+    /// Another earlier result of the same type and shape, or else `x` itself.
+    pub fn twin(&mut self, x: &Sample) -> Sample {
+        let is_twin = |other: &&Sample| {
+            other.value != x.value && other.tensor.dtype() == x.dtype() && other.shape() == x.shape()
+        };
+        let twins: Vec<_> = self.results.iter().map(|(sample, _)| sample).filter(is_twin).collect();
+        self.rng.choice(twins).unwrap_or(x).clone()
+    }
+
     /// A new input, of which some of the `dynamic` axes are left free.
     pub fn input(&mut self, tensor: Tensor, dynamic: impl Fn(usize) -> bool) -> Sample {
         let declare = |(axis, &extent)| (!dynamic(axis) || self.rng.bool()).then_some(extent);
@@ -97,11 +146,16 @@ impl Draft {
         let suits = |(sample, is_exact): &&(Sample, bool)| {
             dtypes.contains(&sample.dtype()) && ranks.contains(&sample.rank()) && (*is_exact || !exact)
         };
-        if let Some((sample, _)) = self.results.iter().rev().find(suits) {
+        // Passing over the latest now and then makes branches.
+        let passed_over = usize::from(self.rng.u8(..4) == 0);
+        if let Some((sample, _)) = self.results.iter().rev().filter(suits).take(1 + passed_over).last() {
             return sample.clone();
         }
-        let (dtype, rank) = (self.pick(dtypes), self.rng.usize(ranks));
-        let shape = self.extents(rank, 1..=6);
+        let (dtype, rank) = match self.style {
+            Style::Mixed => (self.pick(dtypes), self.rng.usize(ranks)),
+            Style::Layers => (dtypes[0], self.pick(&[4, 4, 4, 3]).clamp(*ranks.start(), *ranks.end())),
+        };
+        let shape = self.input_shape(rank);
         let tensor = self.random(dtype, &shape);
         self.input(tensor, |axis| axis != 1)
     }
@@ -113,7 +167,8 @@ impl Draft {
         let tensors =
             evaluate_op(&op, &Vec::from_iter(operands.iter().map(|operand| &operand.tensor))).ok()?;
         let is_tame = |x: &Tensor| {
-            (1..=MAX_ELEMENTS).contains(&x.len()) && x.to_f64s().iter().all(|x| x.abs() <= MAX_MAGNITUDE)
+            (1..=self.max_elements()).contains(&x.len())
+                && x.to_f64s().iter().all(|x| x.abs() <= MAX_MAGNITUDE)
         };
         tensors.iter().all(is_tame).then_some(())?;
 

@@ -33,6 +33,32 @@ pub const STEPS: &[Step] = &[
     recurrent,
     quantize,
     control,
+    join,
+];
+
+/// What networks are mostly made of, the commonest several times.
+pub const LAYER_STEPS: &[Step] = &[
+    conv,
+    conv,
+    conv,
+    conv_transpose,
+    matmul,
+    matmul,
+    activation,
+    activation,
+    arithmetic,
+    affine,
+    join,
+    join,
+    normalise,
+    reduce,
+    pool,
+    resize,
+    rearrange,
+    rearrange,
+    slice,
+    pad,
+    gather,
 ];
 
 const FLOATS: &[DType] = &[F32, F32, F32, F64];
@@ -87,6 +113,14 @@ fn arithmetic(d: &mut Draft) -> Option<Sample> {
     } else {
         d.apply(Op::Binary(kind), &[&x, &y])
     }
+}
+
+/// Where two branches meet.
+fn join(d: &mut Draft) -> Option<Sample> {
+    let x = d.operand(FLOATS, 2..=4, false);
+    let (y, axis) = (d.twin(&x), d.pick(&[1, 1, 0, x.rank() - 1]));
+    let op = d.pick(&[Op::Binary(Binary::Add), Op::Binary(Binary::Mul), Op::Concat { axis }]);
+    d.apply(op, &[&x, &y])
 }
 
 fn jump(d: &mut Draft) -> Option<Sample> {
@@ -234,7 +268,9 @@ fn positions(d: &mut Draft) -> Option<Sample> {
 
 fn matmul(d: &mut Draft) -> Option<Sample> {
     let x = d.operand(&[F32, F32, F64, I32], 2..=4, false);
-    let weight = d.weight(x.dtype(), &[x.shape()[x.rank() - 1], 3]);
+    let (batch_axes, depth) = (d.pick(&[0, 0, x.rank() - 2]), x.shape()[x.rank() - 1]);
+    let shape = [&x.shape()[..batch_axes], &[depth, d.extent()]].concat();
+    let weight = d.layer_weight(x.dtype(), &shape, depth);
     d.apply(Op::MatMul, &[&x, &weight])
 }
 
@@ -250,9 +286,10 @@ fn window(d: &mut Draft, rank: usize, may_dilate: bool) -> Window {
 
 fn conv(d: &mut Draft) -> Option<Sample> {
     let x = d.operand(FLOATS, 3..=5, false);
-    let (window, groups) = (window(d, x.rank() - 2, true), d.pick(&[1, x.shape()[1]]));
-    let filters = groups * d.rng.usize(1..=2);
-    let weight = d.weight(x.dtype(), &[&[filters, x.shape()[1] / groups], &window.kernel[..]].concat());
+    let (window, groups) = (window(d, x.rank() - 2, true), d.pick(&[1, 1, 2, x.shape()[1]]));
+    let filters = groups * if groups > 2 { d.pick(&[1, 1, 2]) } else { d.extent() };
+    let shape = [&[filters, x.shape()[1] / groups], &window.kernel[..]].concat();
+    let weight = d.layer_weight(x.dtype(), &shape, shape[1..].iter().product());
     let bias = d.weight(x.dtype(), &[filters]);
     let count = d.rng.usize(2..=3);
     d.apply(Op::Conv { window, groups }, &[&x, &weight, &bias][..count])
@@ -261,7 +298,8 @@ fn conv(d: &mut Draft) -> Option<Sample> {
 fn conv_transpose(d: &mut Draft) -> Option<Sample> {
     let x = d.operand(FLOATS, 3..=4, false);
     let (window, groups) = (window(d, x.rank() - 2, true), d.pick(&[1, x.shape()[1]]));
-    let weight = d.weight(x.dtype(), &[&[x.shape()[1], 2], &window.kernel[..]].concat());
+    let shape = [&[x.shape()[1], if groups == 1 { d.extent() } else { 2 }], &window.kernel[..]].concat();
+    let weight = d.layer_weight(x.dtype(), &shape, shape[0] / groups);
     let output_padding = window.strides.iter().map(|&stride| d.rng.usize(..stride)).collect();
     d.apply(Op::ConvTranspose { window, groups, output_padding }, &[&x, &weight])
 }
@@ -327,15 +365,17 @@ fn sample(d: &mut Draft) -> Option<Sample> {
 }
 
 fn suppress(d: &mut Draft) -> Option<Sample> {
-    let mut corners = Vec::new();
+    let (pixel_offset, mut corners) = (d.rng.bool(), Vec::new());
+    // Some boxes are inside out. With the offset, ONNX has no exact form for those or for slivers.
+    let least = if pixel_offset { [2.0, 2.0] } else { [-1.0, 0.0] };
     for _ in 0..24 {
         let [x, y] = [(); 2].map(|()| d.rng.f32() * 4.0);
-        corners.extend([x, y, x + d.rng.f32() * 9.0 - 1.0, y + d.rng.f32() * 9.0]);
+        corners.extend([x, y, x + least[0] + d.rng.f32() * 9.0, y + least[1] + d.rng.f32() * 9.0]);
     }
     let (boxes, candidates) =
         (d.input(Tensor::new(&[2, 12, 4], corners), |axis| axis < 2), d.weight(Bool, &[2, 12]));
     let (threshold, eta) = d.pick(&[(0.3, 1.0), (0.5, 1.0), (0.7, 0.9)]);
-    let settings = Nms { threshold, eta, pixel_offset: d.rng.bool(), limit: d.pick(&[None, Some(3)]) };
+    let settings = Nms { threshold, eta, pixel_offset, limit: d.pick(&[None, Some(3)]) };
     d.apply(Op::Nms(settings), &[&boxes, &candidates])
 }
 
