@@ -46,6 +46,17 @@ case(
     lambda x: [P.isnan(x), P.isinf(x), P.isfinite(x)],
     given([0, np.nan, np.inf, -np.inf], [-np.inf, 3e38, np.nan, 1], "float32"),
 )
+# The first versions give one answer for the whole tensor.
+NAN_THEN_INFINITY = given([[0, np.nan], [1, 2]], [[0, 1], [np.inf, 2]], "float32")
+for kind in "isnan", "isinf":
+    case(f"{kind}_v1", raw(kind, outputs="Out:bool"), NAN_THEN_INFINITY, only="legacy")
+case(
+    "isfinite_v1",
+    raw("isnan", outputs="Out:bool"),
+    given([[0, np.nan], [1, 2]], [[0, 1], [3, 2]], "float32"),
+    saved_as={"isnan": "isfinite"},
+    formula=lambda x: np.isfinite(x).all().reshape(1),
+)
 case("scale", P.scale, f32(N, 3), scale=1.5, bias=-0.5)
 case("scale_bias_first", P.scale, f32(N, 3), scale=1.5, bias=-0.5, bias_after_scale=False)
 case("scale_tensor", P.scale, f32(N, 3), f32(1), bias=1.0)

@@ -174,6 +174,13 @@ case("pads_input", F.pad, f32(1, 2, 3, 3), given([1, 0, 2, 1], [0, 2, 0, 1]), ta
 case("int64", F.pad, i64(1, 1, 2, 2), pad=[1, 0, 0, 1], value=7.0)
 case("circular_dynamic_nlc", F.pad, f32(N, L, 2), pad=[2, 1], mode="circular", data_format="NLC")
 case("value_input", lambda x, v: F.pad(x, [1, 0, 2, 3], value=v), f32(N, 3), f32(1))
+for mode, layout, formula in (
+    ("constant", "NCHW", lambda x: np.pad(x, [(0, 0), (0, 0), (1, 0), (2, 1)], constant_values=0.5)),
+    ("reflect", "NCHW", lambda x: np.pad(x, [(0, 0), (0, 0), (1, 0), (2, 1)], "reflect")),
+    ("edge", "NHWC", lambda x: np.pad(x, [(0, 0), (1, 0), (2, 1), (0, 0)], "edge")),
+):
+    settings = dict(paddings=[1, 0, 2, 1], mode=mode, pad_value=0.5, data_format=layout)
+    case(f"v1_{mode}", raw("pad2d"), f32(N, 3, 4, L), formula=formula, **settings)
 
 case = family("create")
 for dtype, value in ("float32", 1.5), ("float64", -0.1), ("int32", -7), ("int64", 2**40 + 1), ("bool", True):

@@ -84,11 +84,19 @@ case("v1_vectors_transposed", matmul_v1, f32(3), f32(4), transpose_X=True, trans
 case("v2_empty_rows", P.matmul, f32((0, 2), 4), weight(4, 3), only="pir")
 
 case = family("linalg", atol=1e-4)
+
+
+def linear_v2(x: Tensor, w: Tensor, bias: Tensor, transposed: bool) -> Tensor:
+    return P._C_ops.linear_v2(x, w, bias, transposed)
+
+
 case("bmm", P.bmm, f32(N, 3, 4), f32(N, 4, L))
 case("mv", P.mv, f32(N, 4), f32(4))
 case("dot_rank1", P.dot, f32(L), f32(L))
 case("dot_rank2", P.dot, f32(N, 4), f32(N, 4))
 case("linear", F.linear, f32(N, L, 4), weight(4, 3), weight(3))
+case("linear_v2", linear_v2, f32(N, L, 4), weight(4, 3), weight(3), transposed=False, only="pir")
+case("linear_v2_transposed", linear_v2, f32(N, L, 4), weight(3, 4), weight(3), transposed=True, only="pir")
 case("addmm", P.addmm, f32(1, 3), f32(2, 4), f32(4, 3), beta=0.5, alpha=2.0)
 case("mul_flatten1", raw("mul", "X Y"), f32(N, 2, 3), weight(6, 4), x_num_col_dims=1)
 case("mul_flatten2", raw("mul", "X Y"), f32(N, 3, 4), weight(2, 2, 5), x_num_col_dims=2, y_num_col_dims=2)

@@ -80,3 +80,14 @@ for name, equation, *shapes in [
     ("elementwise", "ij,ij->ij", (N, 3), (N, 3)), ("private_sums", "ij,kl->ik", (2, 3), (4, L)), ("dot", "i,i", (L,), (L,)), ("unit_extent", "ij,jk->ik", (2, 1), (3, 4)),
 ]:
     case(f"einsum_{name}", lambda *xs, equation: P.einsum(equation, *xs), *(f32(*shape) for shape in shapes), equation=equation)
+
+case = family("rnn", atol=1e-4)
+
+
+def gru(x: Tensor, w: Tensor, b: Tensor, h: Tensor | None = None, **attributes: object) -> Tensor:
+    outputs = "Hidden _BatchGate _BatchResetHiddenPrev _BatchHidden"
+    return op("gru", outputs, Input=sequences(x, 0, 2, 6, 7), Weight=w, Bias=b, H0=h, **attributes)
+
+
+case("unpadded_gru", gru, f32(7, 9), weight(3, 9), weight(1, 9), **LEGACY)
+case("unpadded_gru_origin_reverse", gru, f32(7, 9), weight(3, 9), weight(1, 9), f32(3, 3), origin_mode=True, is_reverse=True, activation="relu", **LEGACY)

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{LOG2_E, LOG10_E};
 
-use umiak_ir::{Activation, Builder, DType, Op, Result, Unary, Value};
+use umiak_ir::{Activation, Builder, DType, Op, Reduction, Result, Unary, Value};
 
 use super::rounding::round_half_away;
 use crate::convert::{Operator, PaddleOp};
@@ -42,6 +42,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("isnan isnan_v2", X, |b, op| real(b, op, Unary::IsNan)),
     Operator::new("isinf isinf_v2", X, |b, op| real(b, op, Unary::IsInf)),
     Operator::new("isfinite isfinite_v2", X, is_finite),
+    Operator::new("legacy:isnan legacy:isinf legacy:isfinite", X, test_whole_tensor)
+        .restricted("In a `.pdmodel`, these names without `_v2` give one answer for the whole tensor."),
     Operator::new("cast", "x -> out ; dtype|out_dtype", cast).ignoring("in_dtype"),
     Operator::new("scale", "x scale|ScaleTensor -> out", scale),
     Operator::new("increment", "x -> out ; value|step", increment),
@@ -71,7 +73,7 @@ fn abs(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         return b.abs(x);
     }
     let squares = b.mul(x, x)?;
-    let sum = b.reduce(umiak_ir::Reduction::Sum, squares, &[b.rank(x).saturating_sub(1)], false)?;
+    let sum = b.reduce(Reduction::Sum, squares, &[b.rank(x).saturating_sub(1)], false)?;
     b.sqrt(sum)
 }
 
@@ -97,6 +99,17 @@ fn is_finite(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (is_nan, is_infinite) = (real(b, op, Unary::IsNan)?, real(b, op, Unary::IsInf)?);
     let either = b.or(is_nan, is_infinite)?;
     b.not(either)
+}
+
+/// Whether any element is NaN, whether any is infinite, or whether all are finite.
+fn test_whole_tensor(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (answers, reduction) = match op.kind() {
+        "isnan" => (real(b, op, Unary::IsNan)?, Reduction::Max),
+        "isinf" => (real(b, op, Unary::IsInf)?, Reduction::Max),
+        _ => (is_finite(b, op)?, Reduction::Min),
+    };
+    let answers = b.flatten(answers)?;
+    b.reduce(reduction, answers, &[0], true)
 }
 
 /// `log(p / (1 - p))`, with `p` kept at least `eps` from 0 and 1.
