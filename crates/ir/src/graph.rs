@@ -147,6 +147,8 @@ pub struct Graph {
     pub(crate) main: Block,
     pub(crate) inputs: Vec<Port>,
     pub(crate) outputs: Vec<Port>,
+    /// The size of the weights that the model was imported with.
+    pub(crate) weight_bytes: usize,
 }
 
 impl Graph {

@@ -55,7 +55,7 @@ impl<'a> Rebuild<'a> {
     /// For changing the inputs or outputs: declare inputs, [`copy_block`](Self::copy_block) the main
     /// block, declare outputs, and [`finish`](Self::finish).
     pub fn new(source: &'a Graph) -> Self {
-        Self { source, builder: Builder::new(), new_values: vec![None; source.value_count()] }
+        Self { source, builder: Builder::succeeding(source), new_values: vec![None; source.value_count()] }
     }
 
     pub fn finish(self) -> Graph {

@@ -162,6 +162,9 @@ pub struct Window {
 }
 
 impl Window {
+    /// Bounds each number in a window, so that arithmetic on them cannot overflow.
+    pub const MAX_SIZE: usize = 1 << 20;
+
     /// Stride 1, no dilation and no padding.
     pub fn plain(kernel: &[usize]) -> Self {
         let ones = vec![1; kernel.len()];
@@ -172,6 +175,22 @@ impl Window {
     /// The number of spatial axes.
     pub fn rank(&self) -> usize {
         self.kernel.len()
+    }
+
+    /// Whether it has one to three axes, and numbers in range for each. The other methods rely on that.
+    pub fn is_valid(&self) -> bool {
+        let are_sizes = |sizes: &Vec<usize>| {
+            sizes.len() == self.rank() && sizes.iter().all(|size| (1..=Self::MAX_SIZE).contains(size))
+        };
+        let has_valid_pads = match &self.padding {
+            Padding::Explicit(pads) => {
+                pads.len() == self.rank() && pads.iter().all(|pad| pad.0.max(pad.1) <= Self::MAX_SIZE)
+            }
+            Padding::Same => true,
+        };
+        (1..=3).contains(&self.rank())
+            && [&self.kernel, &self.strides, &self.dilations].into_iter().all(are_sizes)
+            && has_valid_pads
     }
 
     /// The extent that the dilated kernel covers.

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod control;
+mod fold;
 mod shapes;
 mod simplify;
 
@@ -17,16 +18,12 @@ pub use control::LoopStep;
 
 use crate::graph::{Facts, ValueInfo};
 use crate::infer::{self, Symbols};
-use crate::{Block, Dim, Graph, Node, NodeId, Op, Origin, Port, Type, Value, evaluate_op, interrupt};
+use crate::{Block, Dim, Graph, Node, NodeId, Op, Origin, Port, Type, Value, interrupt};
 
 /// Counts discarded nodes too, which bounds the work that nested loops can cause.
 const MAX_NODES: usize = 4_000_000;
 /// Constants up to this many elements are shared by content, and larger ones by address.
 const SMALL_CONSTANT: usize = 64;
-/// A fold may always give this many elements, even from smaller operands.
-const FOLD_ELEMENTS: usize = 1 << 18;
-/// All folds together may add this many bytes beyond their largest operands.
-const FOLD_GROWTH_BYTES: usize = 256 << 20;
 
 /// What makes two values interchangeable.
 #[derive(PartialEq, Eq, Hash)]
@@ -48,7 +45,8 @@ pub struct Builder {
     out_of_scope: Vec<bool>,
     nodes_by_operands: FxHashMap<(Discriminant<Op>, Vec<Value>), Vec<NodeId>>,
     values_by_identity: FxHashMap<Identity, Value>,
-    fold_growth: usize,
+    /// What the constants so far have cost; see [`fold`].
+    spent_bytes: usize,
 }
 
 impl Deref for Builder {
@@ -206,29 +204,6 @@ impl Builder {
         }
         let value = *self.values_by_identity.get(&Identity::Contents(ty.clone(), contents.to_vec()))?;
         self.producer(value).filter(|node| !self.out_of_scope[node.id.index()]).map(|_| value)
-    }
-
-    /// An operator that fails on its constants stays in the graph, as its block may never run.
-    fn fold(&mut self, op: &Op, inputs: &[Value], types: &[Type]) -> Option<Vec<Value>> {
-        if !op.is_pure() || matches!(op, Op::Dequantize { .. }) {
-            return None;
-        }
-        let operands: Vec<_> = inputs.iter().map(|&input| self.constant(input)).collect::<Option<_>>()?;
-        let largest = operands.iter().map(|tensor| tensor.len()).max().unwrap_or(0);
-        let total: usize = operands.iter().map(|tensor| tensor.len()).sum();
-        let count = match op {
-            Op::NonZero | Op::Unique { .. } => largest,
-            _ => types[0].count().extent()?,
-        };
-        let growth = self.fold_growth + count.saturating_sub(largest) * types[0].dtype.size();
-        if count > total.max(FOLD_ELEMENTS)
-            || (growth > FOLD_GROWTH_BYTES && count > largest.max(SMALL_CONSTANT))
-        {
-            return None;
-        }
-        let results = evaluate_op(op, &operands).ok()?;
-        self.fold_growth = growth;
-        Some(results.into_iter().map(|tensor| self.tensor(tensor)).collect())
     }
 
     fn new_value(&mut self, facts: Facts, producer: Option<NodeId>) -> Value {

@@ -25,9 +25,8 @@ impl Builder {
         let is = |position: usize, number: f64| self.uniform_value(inputs[position]) == Some(number);
         let position = match op {
             Op::Cast(_) | Op::Expand | Op::Tile | Op::Trim => 0,
-            Op::Concat { .. } | Op::Split { .. } if inputs.len() == 1 || self.is_single_split(op, inputs) => {
-                0
-            }
+            Op::Concat { .. } if inputs.len() == 1 => 0,
+            Op::Split { .. } if self.known_extent(inputs[1], 0) == Some(1) => 0,
             Op::Transpose { perm } if perm.is_sorted() => 0,
             Op::Slice { axes } if axes.is_empty() || is(3, 1.0) => 0,
             Op::Pad(_) if is(1, 0.0) => 0,
@@ -41,10 +40,6 @@ impl Builder {
             _ => return None,
         };
         Some(inputs[position]).filter(|&operand| self.ty(operand) == ty)
-    }
-
-    fn is_single_split(&self, op: &Op, inputs: &[Value]) -> bool {
-        matches!(op, Op::Split { .. }) && self.known_extent(inputs[1], 0) == Some(1)
     }
 
     /// `value`, and the nearest values that it is a view of.

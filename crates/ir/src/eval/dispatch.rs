@@ -1,7 +1,7 @@
 //! Maps each operator to its kernel.
 
 use umiak_tensor::kernels::{self, Stride};
-use umiak_tensor::{DType, Result, Tensor, bail, ensure, error};
+use umiak_tensor::{DType, Result, Tensor, ensure, error};
 
 use crate::graph::Facts;
 use crate::infer::{self, Symbols};
@@ -15,17 +15,24 @@ const MAX_RESULT_BYTES: usize = 16 << 30;
 pub fn evaluate_op(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
     let facts: Vec<_> = operands.iter().map(|&tensor| Facts::of(tensor.clone())).collect();
     let types = infer::result_types(op, &Vec::from_iter(&facts), &mut Symbols::default())?;
-    let x = operands.first().ok_or_else(|| error!(Unsupported, "a custom operator cannot be evaluated"))?;
+    ensure!(!matches!(op, Op::Custom(_)), Unsupported, "a custom operator cannot be evaluated");
+    let x = operands[0];
     Ok(match op {
         Op::NonZero => vec![kernels::nonzero(x)],
-        Op::Unique { axis } => kernels::unique(x, *axis)?,
-        Op::Custom(_) => bail!(Unsupported, "a custom operator cannot be evaluated"),
+        Op::Unique { axis } => {
+            // Even an empty operand gives a position for each of its slices.
+            allocatable_shape(&types[2])?;
+            kernels::unique(x, *axis)?
+        }
         _ => {
             let shapes: Vec<_> = types.iter().map(allocatable_shape).collect::<Result<_>>()?;
             match *op {
                 Op::TopK { axis, largest } => kernels::top_k(x, axis, largest, &shapes[0])?,
                 Op::Split { axis } => kernels::split(x, axis, &shapes),
-                Op::Rnn { cell, direction } => kernels::rnn(operands, cell, direction)?,
+                Op::Rnn { cell, direction } if !shapes[1].contains(&0) => {
+                    kernels::rnn(operands, cell, direction)?
+                }
+                Op::Rnn { .. } => shapes.iter().map(|shape| Tensor::zeros(x.dtype(), shape)).collect(),
                 _ if shapes[0].contains(&0) => vec![Tensor::zeros(types[0].dtype, &shapes[0])],
                 _ => vec![single_result(op, operands, types[0].dtype, &shapes[0])?],
             }
@@ -105,9 +112,9 @@ fn single_result(op: &Op, operands: &[&Tensor], dtype: DType, shape: &[usize]) -
         Op::Dequantize { axis } => kernels::dequantize(x, second(), optional(2), *axis),
 
         Op::TopK { .. } | Op::Split { .. } | Op::Rnn { .. } | Op::NonZero | Op::Unique { .. } => {
-            unreachable!()
+            unreachable!("`evaluate_op` calls their kernels itself")
         }
-        Op::If | Op::Loop | Op::Custom(_) => unreachable!(),
+        Op::If | Op::Loop | Op::Custom(_) => unreachable!("they have no kernel, and were refused"),
     })
 }
 
@@ -117,8 +124,7 @@ fn slice_strides(operands: &[&Tensor], axes: &[usize]) -> Result<Vec<Stride>> {
         let (extent, step) = (operands[0].shape()[axis].into(), steps[position]);
         let first =
             infer::slice_range(&extent, &starts[position].into(), &ends[position].into(), step).0.extent();
-        ensure!(first.is_some(), Model, "a slice's bounds overflow");
-        Ok(Stride { axis, first: first.unwrap_or(0), step })
+        Ok(Stride { axis, first: first.ok_or_else(|| error!(Model, "a slice's bounds overflow"))?, step })
     };
     axes.iter().enumerate().map(stride).collect()
 }

@@ -67,14 +67,6 @@ impl Evaluator {
         self.graph.check_inputs(inputs)?;
         Run::new(self, observer).block(self.graph.main(), inputs.to_vec())
     }
-
-    /// Runs one node, an `If` or `Loop` too. `reads` holds the tensors of [`Graph::reads`].
-    pub fn run_node(&self, node: &Node, reads: &[Tensor]) -> Result<Vec<Tensor>> {
-        let mut ignore = |_: &Node, _: &mut [Tensor]| Ok(());
-        let mut run = Run::new(self, &mut ignore);
-        run.store(&self.graph.reads(node), reads.to_vec());
-        run.node(node)
-    }
 }
 
 impl Executor for Evaluator {

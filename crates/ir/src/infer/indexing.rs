@@ -43,13 +43,7 @@ pub fn range(start: &Facts, end: &Facts, step: &Facts) -> Result<Type> {
     let numbers = bounds.map(|bound| bound.constant.as_ref().and_then(|constant| constant.uniform_value()));
     ensure!(numbers[2] != Some(0.0), Model, "the range's step is 0");
     let length = match (bounds.map(|bound| bound.elements()?.remove(0)), numbers) {
-        ([Some(start), Some(end), Some(step)], _) if start.is(0) && step.is(1) && end.known().is_none() => {
-            if end.is_nonnegative() {
-                end
-            } else {
-                end.larger(0)
-            }
-        }
+        ([Some(start), Some(end), Some(step)], _) if start.is(0) && step.is(1) => end.larger(0),
         ([Some(start), Some(end), Some(step)], _) if step.known().is_some() => {
             (Dim::from(0) - (start - end).floor_div(step)).larger(0)
         }

@@ -6,9 +6,6 @@ use super::{broadcast, unify};
 use crate::graph::Facts;
 use crate::{Dim, Type};
 
-/// Bounds each number in a window, so that arithmetic on them cannot overflow.
-const MAX_WINDOW: usize = 1 << 20;
-
 /// Float data with a scale, and perhaps a bias, of the given shape.
 pub fn scaled(x: &Facts, parameters: &[&Facts], shape: &[Dim]) -> Result<Type> {
     x.require_float()?;
@@ -38,17 +35,7 @@ pub fn matmul(a: &Facts, b: &Facts) -> Result<Type> {
 
 fn check_window(x: &Facts, window: &Window) -> Result<()> {
     let rank = window.rank();
-    let is_sound =
-        |list: &Vec<usize>| list.len() == rank && list.iter().all(|n| (1..=MAX_WINDOW).contains(n));
-    let pads_are_sound = match &window.padding {
-        Padding::Explicit(pads) => {
-            pads.len() == rank && pads.iter().all(|pad| pad.0.max(pad.1) <= MAX_WINDOW)
-        }
-        Padding::Same => true,
-    };
-    let is_valid =
-        [&window.kernel, &window.strides, &window.dilations].into_iter().all(is_sound) && pads_are_sound;
-    ensure!(is_valid && (1..=3).contains(&rank), Model, "{window:?} is not a valid window");
+    ensure!(window.is_valid(), Model, "{window:?} is not a valid window");
     ensure!(x.rank() == rank + 2, Model, "a window with {rank} axes does not fit {}", x.ty);
     Ok(())
 }
@@ -109,7 +96,7 @@ pub fn conv_transpose(
         bail!(Model, "a transposed window needs explicit pads")
     };
     ensure!(
-        output_padding.len() == window.rank(),
+        output_padding.len() == window.rank() && output_padding.iter().all(|&pad| pad <= Window::MAX_SIZE),
         Model,
         "output padding {output_padding:?} does not fit {}",
         x.ty

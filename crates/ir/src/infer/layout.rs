@@ -7,7 +7,7 @@ use crate::graph::Facts;
 use crate::{Dim, Type};
 
 pub fn reshape(x: &Facts, target: &Facts, zero_copies: bool) -> Result<Type> {
-    let entries = target.entries()?;
+    let entries = target.extents()?;
     let misfit = || error!(Model, "cannot reshape {} to {entries:?}", x.ty);
     let is_copied = |axis: usize| zero_copies && entries.get(axis).is_some_and(|entry| entry.is(0));
     let mut shape = entries.clone();

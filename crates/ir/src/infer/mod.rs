@@ -109,6 +109,12 @@ impl Facts {
         Ok(elements.into_iter().map(|element| element.unwrap_or_else(Dim::lost)).collect())
     }
 
+    /// As [`Self::entries`], for a vector that holds a shape.
+    fn extents(&self) -> Result<Vec<Dim>> {
+        check_rank(self.ty.count().extent().unwrap_or(0))?;
+        self.entries()
+    }
+
     /// The value of an int64 scalar, or [`Dim::lost`].
     fn entry(&self) -> Result<Dim> {
         self.require(self.dtype() == DType::I64 && self.rank() == 0, "an int64 scalar")?;
@@ -116,8 +122,13 @@ impl Facts {
     }
 }
 
+fn check_rank(rank: usize) -> Result<()> {
+    ensure!(rank <= MAX_RANK, Model, "rank {rank} is past the limit of {MAX_RANK}");
+    Ok(())
+}
+
 pub(crate) fn check_limits(ty: &Type) -> Result<()> {
-    ensure!(ty.rank() <= MAX_RANK, Model, "rank {} is past the limit of {MAX_RANK}", ty.rank());
+    check_rank(ty.rank())?;
     let mut count = 1i64;
     for extent in ty.shape.iter().filter_map(Dim::known) {
         ensure!(extent >= 0, Model, "{ty} has a negative extent");
@@ -197,7 +208,7 @@ fn result_type(op: &Op, operands: &[&Facts]) -> Result<Type> {
         (Op::Squeeze { axes }, [x]) => layout::squeeze(x, axes),
         (Op::Unsqueeze { axes }, [x]) => layout::unsqueeze(x, axes),
         (Op::Transpose { perm }, [x]) => layout::transpose(x, perm),
-        (Op::Expand, [x, shape]) => Ok(x.with_shape(broadcast(x.shape(), &shape.entries()?)?)),
+        (Op::Expand, [x, shape]) => Ok(x.with_shape(broadcast(x.shape(), &shape.extents()?)?)),
         (Op::Tile, [x, repeats]) => layout::tile(x, repeats),
         (&Op::Concat { axis }, [_, ..]) => layout::concat(operands, axis),
         (Op::Slice { axes }, [x, starts, ends, steps]) => layout::slice(x, axes, [starts, ends, steps]),
@@ -221,7 +232,7 @@ fn result_type(op: &Op, operands: &[&Facts]) -> Result<Type> {
         (Op::NonZero, [x]) => Ok(Type::new(DType::I64, vec![Dim::lost(), x.rank().into()])),
         (&Op::Random { dtype, .. }, [shape]) => {
             ensure!(dtype.is_float(), Unsupported, "random numbers must be floats, not {dtype}");
-            Ok(Type::new(dtype, shape.entries()?))
+            Ok(Type::new(dtype, shape.extents()?))
         }
 
         (Op::MatMul, [a, b]) => layers::matmul(a, b),

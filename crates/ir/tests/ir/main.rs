@@ -2,6 +2,7 @@
 
 mod builder;
 mod control;
+mod folding;
 mod kernels;
 mod robustness;
 mod shapes;

@@ -4,7 +4,7 @@ use super::matrix::{Matrix, add_product};
 use super::number::{Real, stored};
 use crate::{Cell, Direction, Result, Tensor, ensure};
 
-/// The operands and results are those of the IR's `Rnn`. They may be empty.
+/// The operands and results are those of the IR's `Rnn`. There may be no steps.
 pub fn rnn(operands: &[&Tensor], cell: Cell, direction: Direction) -> Result<Vec<Tensor>> {
     let (steps, batch) = (operands[0].shape()[0], operands[0].shape()[1]);
     let lengths =
