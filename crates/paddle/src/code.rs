@@ -168,6 +168,7 @@ pub(crate) struct Code {
 impl Code {
     pub fn add_variable(&mut self, variable: Variable) -> Result<VarId> {
         limits::check(self.variables.len() + 1, limits::VARIABLES, "variables")?;
+        limits::check(variable.name.len(), limits::NAME_BYTES, "bytes in a name")?;
         self.variables.push(variable);
         Ok(VarId(self.variables.len() as u32 - 1))
     }

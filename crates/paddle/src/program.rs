@@ -44,8 +44,9 @@ pub struct Program {
     /// What messages call the graph file.
     pub(crate) label: String,
     pub(crate) files: Vec<PathBuf>,
-    /// The graph file, and the stored tensors in the order of a combined weights file.
-    pub(crate) contents: (Bytes, Vec<Bytes>),
+    pub(crate) graph_file: Bytes,
+    /// The combined weights file, or the tensors of separate files in its order.
+    pub(crate) stored: Vec<Bytes>,
     /// Where the graph file is kept, and its path there.
     pub(crate) home: Option<(Store, PathBuf)>,
     /// Why a parameter may have no value.
@@ -79,20 +80,19 @@ impl Program {
 
     /// The graph file and the combined weights that [`Self::from_bytes`] would read as this model.
     pub fn contents(&self) -> Result<(Bytes, Option<Bytes>)> {
-        let (graph, stored) = &self.contents;
         let hint = self.weights_hint.as_deref().unwrap_or_default();
         ensure!(
-            stored.is_empty() || self.has_weights(),
+            self.stored.is_empty() || self.has_weights(),
             Model,
             "{}: weights are missing: {hint}",
             self.label
         );
-        let weights = match &stored[..] {
+        let weights = match &self.stored[..] {
             [] => None,
             [combined] => Some(combined.clone()),
             separate => Some(separate.concat().into()),
         };
-        Ok((graph.clone(), weights))
+        Ok((self.graph_file.clone(), weights))
     }
 
     /// The path and contents of a readable file next to the graph, such as `inference.yml`, also in an archive.

@@ -100,6 +100,12 @@ impl<'a> PaddleOp<'a> {
         self.setting.format == Format::Legacy
     }
 
+    /// Whether this is the first version of an operator whose legacy successor ends in `_v2`. PIR gives
+    /// the plain name to the successor, and calls this one `legacy_`.
+    pub fn is_first_version(&self) -> bool {
+        self.kind().starts_with("legacy_") || (self.is_legacy() && !self.kind().ends_with("_v2"))
+    }
+
     /// Whether a release of Paddle older than `major.minor` saved the file.
     pub fn is_before(&self, major: i64, minor: i64) -> bool {
         let version = self.setting.code.version;
@@ -155,7 +161,7 @@ impl<'a> PaddleOp<'a> {
             let Some(tensors) = operands.iter().map(|(_, constant)| constant.as_ref()).collect() else {
                 bail!(Unsupported, "`{name}` is computed at run time, but must be a constant");
             };
-            Some(T::from_attribute(&attribute_of(tensors)))
+            Some(attribute_of(tensors).and_then(|numbers| T::from_attribute(&numbers)))
         };
         value.transpose().context(|| format!("`{name}`"))
     }
@@ -391,10 +397,11 @@ impl<'a> PaddleOp<'a> {
     }
 }
 
-fn attribute_of(tensors: Vec<&Tensor>) -> Attribute {
-    if tensors.iter().any(|tensor| tensor.dtype().is_float()) {
+fn attribute_of(tensors: Vec<&Tensor>) -> Result<Attribute> {
+    limits::check(tensors.iter().map(|tensor| tensor.len()).sum(), limits::NUMBERS, "numbers")?;
+    Ok(if tensors.iter().any(|tensor| tensor.dtype().is_float()) {
         Attribute::Floats(tensors.into_iter().flat_map(Tensor::to_f64s).collect())
     } else {
         Attribute::Ints(tensors.into_iter().flat_map(Tensor::to_i64s).collect())
-    }
+    })
 }

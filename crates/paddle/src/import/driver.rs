@@ -18,7 +18,8 @@ pub(super) struct Driver<'a> {
     pub(super) bindings: Vec<Option<Binding>>,
     /// By the operation's place, since a loop's body is converted more than once.
     pub(super) refusals: Vec<((usize, usize), Unsupported)>,
-    conversions_left: usize,
+    conversions: usize,
+    max_conversions: usize,
 }
 
 impl<'a> Driver<'a> {
@@ -30,7 +31,8 @@ impl<'a> Driver<'a> {
             custom_ops,
             bindings,
             refusals: Vec::new(),
-            conversions_left: limits::conversions(operators),
+            conversions: 0,
+            max_conversions: limits::conversions(operators),
         }
     }
 
@@ -70,8 +72,7 @@ impl<'a> Driver<'a> {
     /// Converts the live operations. It notes those that are unsupported and goes on.
     pub fn block(&mut self, b: &mut Builder, block: &'a [Operation]) -> Result<()> {
         for operation in block.iter().filter(|operation| self.setting.usage.is_live(operation)) {
-            ensure!(self.conversions_left > 0, Model, "its loops nest too deeply to work out their shapes");
-            self.conversions_left -= 1;
+            self.count_conversion(b)?;
             let origin = self.origin(operation);
             b.set_origin(origin.clone());
             let Err(error) = self.operation(b, operation) else { continue };
@@ -85,6 +86,17 @@ impl<'a> Driver<'a> {
             self.skip(b, operation);
         }
         Ok(())
+    }
+
+    fn count_conversion(&mut self, b: &Builder) -> Result<()> {
+        self.conversions += 1;
+        let is_settling = self.conversions <= self.max_conversions;
+        ensure!(is_settling, Model, "its loops nest too deeply to work out their shapes");
+        limits::check(
+            b.node_count(),
+            limits::nodes(self.conversions),
+            "steps once its operators are spelled out",
+        )
     }
 
     fn origin(&self, operation: &Operation) -> Arc<Origin> {

@@ -160,7 +160,7 @@ fn parameter(
 ) -> Result<Value> {
     let variable = &program.code[id];
     if let Some(weights) = &variable.weights {
-        return Ok(b.tensor(weights.clone()));
+        return Ok(b.weight(weights.clone()));
     }
     let declared = variable.declared()?;
     let dtype = declared.element.dtype()?;
@@ -174,6 +174,6 @@ fn parameter(
         MissingWeights::Sketch if shape.iter().product::<usize>() > limits::SKETCHED_ELEMENTS => {
             custom::stand_in(b, declared)
         }
-        _ => Ok(b.tensor(seeded::weights(&program.code, usage, id, dtype, &shape)?)),
+        _ => Ok(b.weight(seeded::weights(&program.code, usage, id, dtype, &shape)?)),
     }
 }

@@ -49,7 +49,8 @@ pub(super) fn weights(
     shape: &[usize],
 ) -> Result<Tensor> {
     let mut random = fastrand::Rng::with_seed(FxBuildHasher.hash_one(&code[id].name));
-    let (low, high) = match role(code, usage, id, shape, 0) {
+    let role = role(code, usage, id, shape, 0);
+    let (low, high) = match role {
         Role::Levels => (-127.0, 127.0),
         _ if !dtype.is_float() => (0.0, 0.0),
         Role::Weight { fan_in } => (-weight_bound(fan_in), weight_bound(fan_in)),
@@ -64,7 +65,7 @@ pub(super) fn weights(
         bail!(Model, "there is not enough memory to make up {count} weights");
     }
     values.extend((0..count).map(|_| low + (high - low) * random.f32()));
-    if high == 127.0 {
+    if matches!(role, Role::Levels) {
         values.iter_mut().for_each(|value| *value = value.round());
     }
     Ok(Tensor::new(shape, values).cast(dtype))
@@ -96,12 +97,8 @@ fn role(code: &Code, usage: &Usage, id: VarId, shape: &[usize], hops: usize) -> 
         _ if kind.contains("quantize") && !is(0, "X") => quantization_role(code, reader, id),
         _ if kind == "dequantize_linear" && hops == 0 => Role::Levels,
         _ if PASSES_ON.iter().any(|name| kind.contains(name)) && hops < PASSES_ON.len() => {
-            let results = reader.writes().filter(|&result| !usage.readers(result).is_empty());
-            results
-                .take(1)
-                .map(|result| role(code, usage, result, shape, hops + 1))
-                .next()
-                .unwrap_or(Role::Shift)
+            let result = reader.writes().find(|&result| !usage.readers(result).is_empty());
+            result.map_or(Role::Shift, |result| role(code, usage, result, shape, hops + 1))
         }
         _ if kind.contains("batch_norm") && (is(2, "Variance") || is(3, "Scale")) => Role::Gain,
         _ if kind.contains("batch_norm") => Role::Shift,

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_PI_2, PI};
 
-use umiak_ir::{Binary, Builder, DType, Result, Unary, Value, ensure, error};
+use umiak_ir::{Binary, Builder, DType, Result, Unary, Value, bail, error};
 
 use super::unary::as_float;
 use crate::convert::{Operator, PaddleOp};
@@ -14,7 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("subtract elementwise_sub", XY, |b, op| arithmetic(b, op, Binary::Sub)),
     Operator::new("multiply elementwise_mul", XY, |b, op| arithmetic(b, op, Binary::Mul)),
     Operator::new("divide elementwise_div", XY, divide),
-    Operator::new("floor_divide elementwise_floordiv", XY, |b, op| arithmetic(b, op, Binary::FloorDiv)),
+    Operator::new("floor_divide elementwise_floordiv", XY, floor_divide),
     Operator::new("remainder elementwise_mod", XY, |b, op| arithmetic(b, op, Binary::Mod)),
     Operator::new("elementwise_pow", XY, |b, op| arithmetic(b, op, Binary::Pow)),
     Operator::new("maximum elementwise_max", XY, |b, op| arithmetic(b, op, Binary::Max)),
@@ -75,6 +75,12 @@ fn divide(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     b.div(x, y)
 }
 
+/// Despite its name, it rounded the quotient of integers toward zero up to Paddle 2.4.
+fn floor_divide(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, y) = operands(b, op)?;
+    if op.is_before(2, 5) && b.dtype(x).is_integer() { b.div(x, y) } else { b.floor_div(x, y) }
+}
+
 fn skipping_nan(b: &mut Builder, op: &PaddleOp, kind: Binary) -> Result<Value> {
     let (x, y) = operands(b, op)?;
     let mut or_else = |first, second| {
@@ -118,9 +124,12 @@ fn lerp(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 }
 
 fn add_n(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    let terms = op.inputs("inputs");
-    ensure!(!terms.is_empty(), Model, "it has nothing to add");
-    terms[1..].iter().try_fold(terms[0], |sum, &term| b.add(sum, term))
+    sum_of(b, &op.inputs("inputs"))
+}
+
+pub(super) fn sum_of(b: &mut Builder, terms: &[Value]) -> Result<Value> {
+    let Some((&first, rest)) = terms.split_first() else { bail!(Model, "it has nothing to add") };
+    rest.iter().try_fold(first, |sum, &term| b.add(sum, term))
 }
 
 fn copy_sign(b: &mut Builder, op: &PaddleOp) -> Result<Value> {

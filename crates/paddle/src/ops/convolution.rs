@@ -58,7 +58,7 @@ fn transposed(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
             let crop = |margin: i64| margin.max(0) as usize;
             let padding =
                 Padding::Explicit(fixed.iter().map(|&(before, after)| (crop(before), crop(after))).collect());
-            let output_padding = fixed.iter().map(|&(_, after)| crop(-after)).collect();
+            let output_padding = fixed.iter().map(|&(_, after)| crop(after.saturating_neg())).collect();
             return b.op(
                 Op::ConvTranspose { window: Window { padding, ..window }, groups, output_padding },
                 &[x, filter],

@@ -1,6 +1,6 @@
 //! Operators that pick elements by index or by mask.
 
-use umiak_ir::{Builder, DType, LoopStep, Op, Result, Tensor, Value};
+use umiak_ir::{Builder, Combine, DType, LoopStep, Op, Result, Tensor, Value};
 
 use super::axes::{common_shape, resolve_axis};
 use crate::convert::{Operator, PaddleOp};
@@ -53,8 +53,7 @@ fn embedding(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     if padding < 0 || b.gather(table, padding, 0).is_ok_and(|row| b.uniform_value(row) == Some(0.0)) {
         return b.gather(table, ids, 0);
     }
-    if let Some(cleared) = b.constant(table).and_then(|table| with_zero_row(table, padding as usize)) {
-        let cleared = b.tensor(cleared);
+    if let Some(cleared) = with_zero_row(b, table, padding) {
         if let Some(name) = b.name(table).map(str::to_owned) {
             b.set_name(cleared, name);
         }
@@ -65,13 +64,13 @@ fn embedding(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     b.select(is_padding, 0, rows)
 }
 
-/// A copy of a table that is small enough to copy, with one row cleared.
-fn with_zero_row(table: &Tensor, row: usize) -> Option<Tensor> {
-    let &rows =
-        table.shape().first().filter(|&&rows| row < rows && table.bytes().len() <= COPIED_TABLE_BYTES)?;
-    let (mut bytes, width) = (table.bytes().to_vec(), table.bytes().len() / rows);
-    bytes[row * width..][..width].fill(0);
-    Tensor::from_bytes(table.dtype(), table.shape(), bytes).ok()
+/// A copy of a constant table that is small enough to copy, with one row cleared.
+fn with_zero_row(b: &mut Builder, table: Value, row: i64) -> Option<Value> {
+    let stored = b.constant(table).filter(|stored| stored.bytes().len() <= COPIED_TABLE_BYTES)?;
+    let zeros = Tensor::zeros(stored.dtype(), stored.shape().get(1..).filter(|_| !stored.is_empty())?);
+    let operands = [table, b.ints(&[row]), b.tensor(zeros)];
+    let cleared = b.op(Op::ScatterNd { combine: Combine::Assign }, &operands).ok()?;
+    b.constant(cleared).map(|_| cleared)
 }
 
 fn masked_select(b: &mut Builder, op: &PaddleOp) -> Result<Value> {

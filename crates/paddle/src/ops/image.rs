@@ -3,7 +3,7 @@
 use umiak_ir::{Builder, Combine, Op, PadMode, Result, Value, Window, bail, ensure};
 
 use super::axes::{channels_first, extent_list, extent_product};
-use super::window::per_axis;
+use super::window::{checked, per_axis};
 use crate::convert::{Layout, Operator, PaddleOp};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -87,9 +87,7 @@ fn temporal_shift(b: &mut Builder, op: &PaddleOp, (x, [n, c, h, w]): Image) -> R
 fn patch_window(op: &PaddleOp) -> Result<(Window, Vec<usize>)> {
     let (kernel, strides) = (per_axis(op, "kernel_sizes", 2, 1)?, per_axis(op, "strides", 2, 1)?);
     let (dilations, pads) = (per_axis(op, "dilations", 2, 1)?, per_axis(op, "paddings", 4, 0)?);
-    let is_positive = [&kernel, &strides, &dilations].iter().all(|list| !list.contains(&0));
-    ensure!(is_positive, Model, "its kernel, strides and dilations must be positive");
-    Ok((Window { strides, dilations, ..Window::plain(&kernel) }, pads))
+    Ok((checked(Window { strides, dilations, ..Window::plain(&kernel) })?, pads))
 }
 
 /// The positions `[taps, windows]` that a window reads on an axis of the given padded extent.

@@ -2,6 +2,7 @@
 
 use umiak_ir::{Builder, Result, Value, bail, ensure};
 
+use super::arithmetic::sum_of;
 use super::axes::resolve_axis;
 use crate::convert::{Operator, Outputs, PaddleOp};
 
@@ -94,5 +95,5 @@ fn partial_columns(b: &mut Builder, op: &PaddleOp) -> Result<Vec<Value>> {
 
 fn partial_sum(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let terms = partial_columns(b, op)?;
-    terms[1..].iter().try_fold(terms[0], |sum, &term| b.add(sum, term))
+    sum_of(b, &terms)
 }

@@ -39,8 +39,6 @@ struct Proposals {
 }
 
 fn generate_proposals(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
-    let is_first_version =
-        op.kind().starts_with("legacy_") || (op.is_legacy() && !op.kind().ends_with("_v2"));
     let pixel_offset = op.attr_or("pixel_offset", true)?;
     let (scores, corners) = decode_best(b, op, pixel_offset)?;
     let image_size = width_and_height(b, op.input("im_shape")?)?;
@@ -50,7 +48,7 @@ fn generate_proposals(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
 
     // The first version measures a box in the pixels of the image before it was scaled.
     let mut span = corners.size(b, false)?;
-    if is_first_version {
+    if op.is_first_version() {
         let scale = b.gather(op.input("im_shape")?, 2, 1)?;
         let scale = b.unsqueeze(scale, &[1, 2])?;
         span = b.div(span, scale)?;

@@ -16,8 +16,6 @@ pub(super) fn per_axis(op: &PaddleOp, name: &str, rank: usize, default: usize) -
 pub(super) fn window(op: &PaddleOp, kernel: Vec<usize>) -> Result<Window> {
     let rank = kernel.len();
     let (strides, mut dilations) = (per_axis(op, "strides", rank, 1)?, per_axis(op, "dilations", rank, 1)?);
-    let is_positive = [&kernel, &strides, &dilations].into_iter().flatten().all(|&size| size > 0);
-    ensure!(is_positive, Model, "its kernel, strides and dilations must be positive");
     let pads: Vec<usize> = op.attr_or("paddings", Vec::new())?;
     let padding = match op.attr_or("padding_algorithm", String::new())?.as_str() {
         "SAME" => {
@@ -33,7 +31,18 @@ pub(super) fn window(op: &PaddleOp, kernel: Vec<usize>) -> Result<Window> {
         }
         other => bail!(Unsupported, "the padding algorithm `{other}` is not supported"),
     };
-    Ok(Window { kernel, strides, dilations, padding })
+    checked(Window { kernel, strides, dilations, padding })
+}
+
+pub(super) fn checked(window: Window) -> Result<Window> {
+    ensure!(
+        window.is_valid(),
+        Model,
+        "it needs 1 to 3 spatial axes, with a kernel, strides and dilations from 1 and pads from 0, all at \
+         most {}, but has {window:?}",
+        Window::MAX_SIZE
+    );
+    Ok(window)
 }
 
 /// The pads before and after a spatial axis of this extent, as int64 scalars.

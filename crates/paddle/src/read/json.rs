@@ -5,7 +5,6 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::marker::PhantomData;
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer, IgnoredAny, SeqAccess, Visitor};
@@ -27,63 +26,43 @@ pub(super) fn cut_short() -> Error {
     error!(Model, "its JSON ends early; the file is probably cut short")
 }
 
-/// Refuses blocks that nest too deeply in one pass, where parsing would go over the inner ones again and again.
-pub(super) fn check_depth(text: &str) -> Result<()> {
-    /// An operator, its regions, a region, its blocks, a block, and its operators.
-    const BRACKETS_PER_BLOCK: usize = 6;
-    if memchr::memmem::find_iter(text.as_bytes(), b"\"regions\"").nth(limits::NESTING).is_none() {
-        return Ok(());
-    }
-    let (mut bytes, mut depth, mut is_quoted) = (text.bytes(), 0usize, false);
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => _ = bytes.next(),
-            b'"' => is_quoted = !is_quoted,
-            b']' | b'}' if !is_quoted => depth = depth.saturating_sub(1),
-            b'[' | b'{' if !is_quoted => {
-                depth += 1;
-                // The innermost operator's types and attributes take up to two levels' worth.
-                let levels = (depth / BRACKETS_PER_BLOCK).saturating_sub(2);
-                limits::check(levels, limits::NESTING, "levels of nested blocks")?;
-            }
-            _ => {}
-        }
-    }
-    Ok(())
-}
+/// A JSON array that is refused as soon as it grows past `LIMIT`.
+pub(super) struct List<T, const LIMIT: usize = { limits::OPERATORS }>(pub Vec<T>);
 
-/// A JSON array that is refused as soon as it grows past the limit on lists.
-pub(super) struct List<T>(pub Vec<T>);
-
-impl<T> Default for List<T> {
+impl<T, const LIMIT: usize> Default for List<T, LIMIT> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+impl<'de, T: Deserialize<'de>, const LIMIT: usize> Deserialize<'de> for List<T, LIMIT> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct ListVisitor<T>(PhantomData<T>);
+        deserializer.deserialize_seq(Self::default())
+    }
+}
 
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
-            type Value = List<T>;
+impl<'de, T: Deserialize<'de>, const LIMIT: usize> Visitor<'de> for List<T, LIMIT> {
+    type Value = Self;
 
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a list")
-            }
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list")
+    }
 
-            fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<List<T>, A::Error> {
-                let mut items = Vec::new();
-                while let Some(item) = sequence.next_element()? {
-                    items.push(item);
-                    limits::check(items.len(), limits::OPERATORS, "operators or items in one list")
-                        .map_err(de::Error::custom)?;
-                }
-                Ok(List(items))
-            }
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut sequence: A) -> Result<Self, A::Error> {
+        while let Some(item) = sequence.next_element()? {
+            limits::check(self.0.len() + 1, LIMIT, "items in one list").map_err(de::Error::custom)?;
+            self.0.push(item);
         }
+        Ok(self)
+    }
+}
 
-        deserializer.deserialize_seq(ListVisitor(PhantomData))
+/// An item of an array attribute. It is converted as it is read, since a constant has millions.
+struct Item(Attribute);
+
+impl<'de> Deserialize<'de> for Item {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Tagged::deserialize(deserializer)?.to_item().map(Self).map_err(de::Error::custom)
     }
 }
 
@@ -195,7 +174,11 @@ impl<'a> Tagged<'a> {
         Ok(match self.kind() {
             "t_vec" => {
                 let items = self.payload::<List<Tagged>>()?.0;
-                Type::Vector(items.iter().map(Tagged::to_declared).collect::<Result<_>>()?)
+                let types: Vec<_> = items.iter().map(Tagged::to_declared).collect::<Result<_>>()?;
+                // The scan of the text has not counted those that are not tensors.
+                let untyped = types.iter().filter(|declared| declared.is_none()).count();
+                limits::check(untyped, limits::FIELDS, "items without a type in one list")?;
+                Type::Vector(types)
             }
             "t_dense_tensor_array" => Type::Array(self.to_declared()?),
             _ => Type::Tensor(self.to_declared()?),
@@ -210,15 +193,15 @@ impl<'a> Tagged<'a> {
             bail!(Model, "a tensor type lacks its element type or its shape");
         };
         let element = ElementType::from_pir_type(parse::<Tagged>(element.get())?.kind());
-        let dims = parse::<List<i64>>(dims.get())?.0;
+        let dims = parse::<List<i64, { limits::FIELDS }>>(dims.get())?.0;
         Ok(element.map(|element| Declared { element, dims }))
     }
 
     pub fn to_attribute(&self) -> Result<Attribute> {
         match self.kind() {
             "a_array" => {
-                let items = self.payload::<List<Tagged>>()?.0;
-                Ok(Attribute::list(items.iter().map(Tagged::to_item).collect::<Result<_>>()?))
+                let items = self.payload::<List<Item, { limits::NUMBERS }>>()?.0;
+                Ok(Attribute::list(items.into_iter().map(|Item(item)| item).collect()))
             }
             "a_intarray" => Ok(Attribute::Ints(self.payload::<List<i64>>()?.0)),
             _ => self.to_item(),
@@ -244,4 +227,16 @@ impl<'a> Tagged<'a> {
 fn scalar(text: &str) -> Result<Attribute> {
     let whole = text.parse().map(Attribute::Int).ok().or(text.parse().map(Attribute::Bool).ok());
     whole.map_or_else(|| parse(text).map(Attribute::Float), Ok)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_attribute_may_list_a_constant_of_1024_by_1024() {
+        let items = format!("[{}]", vec![r##"{"#":"a_i32","D":1}"##; 1 << 20].join(","));
+        let array = Tagged { kind: "a_array".into(), payload: parse(&items).unwrap(), non_finite: None };
+        assert!(array.to_attribute().unwrap() == Attribute::Ints(vec![1; 1 << 20]));
+    }
 }

@@ -1,5 +1,7 @@
 //! Reads the protobuf graph of Paddle 1.x and 2.x: `.pdmodel` and `__model__`.
 
+use std::slice;
+
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use umiak_ir::{Result, bail, ensure, error};
@@ -12,15 +14,18 @@ use crate::limits;
 
 /// What stands in a slot for an operand that is left out.
 const NO_VARIABLE: &str = "@EMPTY@";
+// Nested and packed lists have no fields that could be counted, so their encoded size is bounded too.
+const DECLARATION_BYTES: usize = 16 * limits::NAME_BYTES;
+const ATTRIBUTE_BYTES: usize = 8 * limits::NUMBERS;
 
 pub(super) fn read(file: &Bytes) -> Result<Code> {
-    let blocks = proto::repeated(file, proto::PROGRAM_BLOCKS, limits::OPERATORS, "blocks")?;
+    let program = slice::from_ref(file);
+    proto::check_count(program, proto::PROGRAM_BLOCKS, limits::OPERATORS, "blocks")?;
+    proto::check_count(program, proto::PROGRAM_VERSION, 1, "version")?;
+    let blocks = proto::repeated(file, proto::PROGRAM_BLOCKS)?;
     ensure!(!blocks.is_empty(), Model, "it is not a Paddle model: it has no blocks");
-    let mut operators = 0;
-    for block in &blocks {
-        operators += proto::repeated(block, proto::BLOCK_OPERATORS, limits::OPERATORS, "operators")?.len();
-        limits::check(operators, limits::OPERATORS, "operators")?;
-    }
+    proto::check_count(&blocks, proto::BLOCK_OPERATORS, limits::OPERATORS, "operators")?;
+    proto::check_count(&blocks, proto::BLOCK_VARIABLES, limits::VARIABLES, "variables")?;
 
     let mut reader = Reader { unread: blocks.into_iter().map(Some).collect(), ..Reader::default() };
     reader.code.main = reader.block(0)?;
@@ -29,8 +34,8 @@ pub(super) fn read(file: &Bytes) -> Result<Code> {
     fetches.sort_by_key(|&(column, _)| column);
     code.inputs = feeds.into_iter().map(|(_, id)| id).collect();
     code.outputs = fetches.into_iter().map(|(_, id)| (code[id].name.clone(), id)).collect();
-    let version = proto::repeated(file, proto::PROGRAM_VERSION, 1, "versions")?.pop().unwrap_or_default();
-    code.version = proto::decode::<proto::Version>(&version, 0)?.version;
+    let version = proto::repeated(file, proto::PROGRAM_VERSION)?.pop().unwrap_or_default();
+    code.version = proto::decode::<proto::Version>(&version, limits::FIELDS)?.version;
     Ok(code)
 }
 
@@ -59,7 +64,8 @@ impl Reader {
         };
         self.scopes.push(FxHashMap::default());
         let mut block = Block::new();
-        for variable in proto::repeated(&encoded, proto::BLOCK_VARIABLES, limits::VARIABLES, "variables")? {
+        for variable in proto::repeated(&encoded, proto::BLOCK_VARIABLES)? {
+            limits::check(variable.len(), DECLARATION_BYTES, "bytes in a variable's declaration")?;
             let declared = self.declare(proto::decode(&variable, limits::FIELDS)?)?;
             // Declaring an array creates it, which PIR spells as an operator.
             if let Some(array) = declared.filter(|&id| self.code[id].is_array) {
@@ -72,7 +78,7 @@ impl Reader {
                 });
             }
         }
-        let operators = proto::repeated(&encoded, proto::BLOCK_OPERATORS, limits::OPERATORS, "operators")?;
+        let operators = proto::repeated(&encoded, proto::BLOCK_OPERATORS)?;
         for (position, operator) in operators.iter().enumerate() {
             let operation = self.operation(proto::decode(operator, limits::FIELDS)?, (index, position))?;
             block.extend(self.unless_feed_or_fetch(operation)?);
@@ -127,10 +133,12 @@ impl Reader {
     }
 
     fn operation(&mut self, desc: OpDesc, place: (usize, usize)) -> Result<Operation> {
+        limits::check(desc.r#type.len(), limits::KIND_BYTES, "bytes in an operator's name")?;
         let (inputs, outputs) = (self.slots(&desc.inputs)?, self.slots(&desc.outputs)?);
         let mut operation = Operation { kind: desc.r#type, place, inputs, outputs, ..Operation::default() };
         for attribute in &desc.attrs {
-            self.add_attribute(&mut operation, proto::decode(attribute, limits::OPERATORS)?)?;
+            limits::check(attribute.len(), ATTRIBUTE_BYTES, "bytes in an attribute")?;
+            self.add_attribute(&mut operation, proto::decode(attribute, limits::NUMBERS)?)?;
         }
         match operation.kind.as_str() {
             "conditional_block" | "conditional_block_infer" => control_flow(operation, IF, "Cond"),

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Cursor;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
 use umiak_ir::{Result, bail, ensure, error};
 
-use super::sniff;
-use crate::limits;
+use super::{archive, sniff};
 
 /// In order of preference: PaddleX ships some models in both formats.
 const GRAPH_EXTENSIONS: [&str; 2] = ["json", "pdmodel"];
@@ -125,7 +123,7 @@ pub(super) fn find(path: &Path) -> Result<(Store, PathBuf)> {
     if !sniff::is_tar(&file) {
         return Ok((Store::Disk, path.to_owned()));
     }
-    let files = unpack(path, &file)?;
+    let files = archive::files(path, &file)?;
     let names = files.keys().cloned().collect();
     let store = Store::Archive { path: path.to_owned(), files };
     let graph = store.only_graph(names)?;
@@ -147,29 +145,4 @@ fn map(path: &Path) -> Result<Bytes> {
     // SAFETY: the map is only read. As with any mapped file, another process must not change it meanwhile.
     let map = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
     Ok(Bytes::from_owner(map))
-}
-
-/// The regular files of an archive, as slices of it. Nothing is written to disk.
-fn unpack(path: &Path, archive: &Bytes) -> Result<BTreeMap<PathBuf, Bytes>> {
-    let damaged = |cause| error!(Model, "the archive is damaged or cut short ({cause})");
-    let mut files = BTreeMap::new();
-    let mut reader = tar::Archive::new(Cursor::new(&archive[..]));
-    for (count, entry) in reader.entries_with_seek().map_err(damaged)?.enumerate() {
-        limits::check(count + 1, limits::ARCHIVE_ENTRIES, "entries")?;
-        let entry = entry.map_err(damaged)?;
-        let name = entry.path().map_err(damaged)?;
-        ensure!(stays_inside(&name), Model, "its entry `{}` points outside the archive", name.display());
-        if entry.header().entry_type().is_file() {
-            let (start, end) =
-                (entry.raw_file_position(), entry.raw_file_position().saturating_add(entry.size()));
-            ensure!(
-                end <= archive.len() as u64,
-                Model,
-                "the archive is cut short: `{}` is incomplete",
-                name.display()
-            );
-            files.insert(path.join(name), archive.slice(start as usize..end as usize));
-        }
-    }
-    Ok(files)
 }

@@ -1,11 +1,13 @@
 //! From files to [`Code`].
 
+mod archive;
 mod branches;
 mod json;
 mod legacy;
 mod locate;
 mod pir;
 mod proto;
+mod scan;
 mod sniff;
 mod weights;
 
@@ -47,7 +49,7 @@ fn from_store(store: &Store, graph: &Path, weights: Option<&Path>) -> Result<Pro
     } else {
         for (path, tensor) in weights::attach_separate(&mut program.code, store, graph)? {
             program.files.push(path);
-            program.contents.1.push(tensor);
+            program.stored.push(tensor);
         }
         program.weights_hint = Some(weights_hint(store, graph, program.files.len() > 1));
     }
@@ -77,14 +79,15 @@ fn without_weights(graph: Bytes, label: String) -> Result<Program> {
         code,
         label,
         files: Vec::new(),
-        contents: (graph, Vec::new()),
+        graph_file: graph,
+        stored: Vec::new(),
         weights_hint: None,
         home: None,
     })
 }
 
 fn attach_combined(program: &mut Program, file: Bytes) -> Result<()> {
-    program.contents.1.push(file.clone());
+    program.stored.push(file.clone());
     weights::attach_combined(&mut program.code, file)
 }
 

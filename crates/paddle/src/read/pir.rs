@@ -6,20 +6,19 @@ use serde_json::value::RawValue;
 use umiak_ir::{Result, bail, ensure, error};
 
 use super::json::{self, Definition, List, NamedAttribute, Tagged, Type};
+use super::scan;
 use crate::code::{Attribute, Block, Code, IF, Operation, Slot, VarId, Variable, WHILE};
 use crate::convert::is_bookkeeping;
 use crate::limits;
 
 /// The version that Paddle 3.3 writes.
 const NEWEST_VERSION: i64 = 4;
+/// The kind of a parameter in its compact form.
+const PARAMETER: &str = "p";
 const YIELD: &str = "cf.yield";
 
 pub(super) fn read(text: &str) -> Result<Code> {
-    // Every operator has this key, and counting it is much faster than parsing.
-    let operators = memchr::memmem::find_iter(text.as_bytes(), br#""O""#).take(limits::OPERATORS + 1);
-    limits::check(operators.count(), limits::OPERATORS, "operators")?;
-
-    json::check_depth(text)?;
+    scan::check_limits(text)?;
     if !text.trim_end().ends_with('}') {
         return Err(json::cut_short());
     }
@@ -91,26 +90,10 @@ impl<'a> Reader<'a> {
     }
 
     fn op(&mut self, op: json::Op<'a>, place: (usize, usize), region: &mut Region) -> Result<()> {
-        if op.kind == "p" {
-            let (.., name): (IgnoredAny, IgnoredAny, IgnoredAny, String) = json::parse(op.attributes.get())?;
-            let value = json::parse(op.outputs.get())?;
-            let flags: List<i64> = json::parse(op.output_attributes.map_or("[]", RawValue::get))?;
-            if flags.0.first() != Some(&0) {
-                return self.parameter(&value, name);
-            }
-            // One that is not persistable, such as the dropout state of an LSTM, has no stored value.
-            let outputs = vec![Slot::positional(vec![self.define_named(&value, name)?])];
-            let attributes = vec![("shape".into(), Attribute::Ints(vec![0]))];
-            region.operations.push(Operation {
-                kind: "empty".into(),
-                place,
-                outputs,
-                attributes,
-                ..Operation::default()
-            });
-            return Ok(());
+        if op.kind == PARAMETER {
+            return self.compact_parameter(&op, place, &mut region.operations);
         }
-        limits::check(op.kind.len(), limits::FIELDS, "bytes in a name")?;
+        limits::check(op.kind.len(), limits::KIND_BYTES, "bytes in an operator's name")?;
         let mut operation = Operation { kind: operator_name(&op.kind), place, ..Operation::default() };
         operation.attributes = attributes(op.attributes)?;
         for input in &op.inputs.0 {
@@ -179,7 +162,7 @@ impl<'a> Reader<'a> {
     }
 
     fn define_named(&mut self, value: &Definition<'a>, name: String) -> Result<VarId> {
-        limits::check(name.len(), limits::FIELDS, "bytes in a name")?;
+        limits::check(name.len(), limits::NAME_BYTES, "bytes in a name")?;
         let [id] = self.define(value, "")?[..] else { bail!(Model, "`{name}` is a list, not a tensor") };
         self.code[id].name = name;
         Ok(id)
@@ -192,6 +175,26 @@ impl<'a> Reader<'a> {
         let id = self.define_named(value, name.clone())?;
         self.code[id].is_parameter = true;
         self.parameters.insert(name, id);
+        Ok(())
+    }
+
+    fn compact_parameter(
+        &mut self,
+        op: &json::Op<'a>,
+        place: (usize, usize),
+        block: &mut Block,
+    ) -> Result<()> {
+        let (.., name): (IgnoredAny, IgnoredAny, IgnoredAny, String) = json::parse(op.attributes.get())?;
+        let value = json::parse(op.outputs.get())?;
+        let flags: List<i64> = json::parse(op.output_attributes.map_or("[]", RawValue::get))?;
+        let is_persistable = flags.0.first() != Some(&0);
+        if is_persistable {
+            return self.parameter(&value, name);
+        }
+        // The others, such as the dropout state of an LSTM, have no stored value.
+        let outputs = vec![Slot::positional(vec![self.define_named(&value, name)?])];
+        let attributes = vec![("shape".into(), Attribute::Ints(vec![0]))];
+        block.push(Operation { kind: "empty".into(), place, outputs, attributes, ..Operation::default() });
         Ok(())
     }
 
@@ -348,8 +351,7 @@ fn overwritten_operand(kind: &str) -> Option<usize> {
 }
 
 fn attributes(list: &RawValue) -> Result<Vec<(String, Attribute)>> {
-    let list = json::parse::<List<NamedAttribute>>(list.get())?.0;
-    limits::check(list.len(), limits::FIELDS, "attributes in one operator")?;
+    let list = json::parse::<List<NamedAttribute, { limits::FIELDS }>>(list.get())?.0;
     (list.into_iter().filter(|attribute| !is_bookkeeping(&attribute.name)))
         .map(|attribute| Ok((attribute.name.into_owned(), attribute.value.to_attribute()?)))
         .collect()

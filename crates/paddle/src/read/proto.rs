@@ -166,40 +166,52 @@ fn damaged(error: prost::DecodeError) -> Error {
     error!(Model, "it is damaged, cut short or not a Paddle model ({error})")
 }
 
-/// Calls `visit` with the number and content of each length-delimited field of a message.
-fn visit_parts<'a>(mut message: &'a [u8], mut visit: impl FnMut(u32, &'a [u8]) -> Result<()>) -> Result<()> {
+/// Calls `visit` with the number of each field of a message, and its content if it is length-delimited.
+fn visit_fields<'a>(
+    mut message: &'a [u8],
+    mut visit: impl FnMut(u32, Option<&'a [u8]>) -> Result<()>,
+) -> Result<()> {
     while message.has_remaining() {
         let (tag, wire_type) = decode_key(&mut message).map_err(damaged)?;
-        if wire_type != WireType::LengthDelimited {
+        let content = if wire_type == WireType::LengthDelimited {
+            let length = decode_varint(&mut message).map_err(damaged)?;
+            ensure!(length <= message.len() as u64, Model, "it is damaged, cut short or not a Paddle model");
+            message.split_off(..length as usize)
+        } else {
             skip_field(wire_type, tag, &mut message, DecodeContext::default()).map_err(damaged)?;
-            continue;
-        }
-        let length = decode_varint(&mut message).map_err(damaged)?;
-        ensure!(length <= message.len() as u64, Model, "it is damaged, cut short or not a Paddle model");
-        let part;
-        (part, message) = message.split_at(length as usize);
-        visit(tag, part)?;
+            None
+        };
+        visit(tag, content)?;
     }
     Ok(())
 }
 
-/// The still encoded items of one repeated field. Two bytes of a file can stand for a large struct,
-/// so they are counted before any is decoded.
-pub(super) fn repeated(message: &Bytes, field: u32, limit: usize, things: &str) -> Result<Vec<Bytes>> {
+/// Refuses messages that together have more than `limit` items in one repeated field. Two bytes of a
+/// file can stand for a large struct, so the items are counted before any is decoded.
+pub(super) fn check_count(messages: &[Bytes], field: u32, limit: usize, things: &str) -> Result<()> {
+    let mut count = 0;
+    messages.iter().try_for_each(|message| {
+        visit_fields(message, |tag, _| {
+            count += usize::from(tag == field);
+            limits::check(count, limit, things)
+        })
+    })
+}
+
+/// The still encoded items of one repeated field, which [`check_count`] has counted.
+pub(super) fn repeated(message: &Bytes, field: u32) -> Result<Vec<Bytes>> {
     let mut items = Vec::new();
-    visit_parts(message, |tag, part| {
-        if tag == field {
-            items.push(message.slice_ref(part));
-        }
-        limits::check(items.len(), limit, things)
+    visit_fields(message, |tag, content| {
+        items.extend(content.filter(|_| tag == field).map(|content| message.slice_ref(content)));
+        Ok(())
     })?;
     Ok(items)
 }
 
-/// Decodes a message that has at most `limit` texts and nested messages.
+/// Decodes a message that has at most `limit` fields, counting each item of a repeated one.
 pub(super) fn decode<M: Message + Default>(message: &Bytes, limit: usize) -> Result<M> {
     let mut count = 0;
-    visit_parts(message, |_, _| {
+    visit_fields(message, |_, _| {
         count += 1;
         limits::check(count, limit, "items in one list")
     })?;

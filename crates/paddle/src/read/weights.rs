@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, Bytes, TryGetError};
-use umiak_ir::{Context, Error, Result, Tensor, bail, ensure, error};
+use umiak_ir::{Context, Error, Result, Tensor, ensure, error};
 
 use super::locate::{Store, stays_inside};
 use super::{legacy, proto, sniff};
@@ -44,7 +44,8 @@ pub(super) fn attach_combined(code: &mut Code, mut file: Bytes) -> Result<()> {
     Ok(())
 }
 
-/// Reads one file for each parameter, as Paddle 1.x saves them by default, and returns those that are there, with their tensors.
+/// Reads one file for each parameter, as Paddle 1.x saves them by default. Returns the files that are
+/// there, with their tensors.
 pub(super) fn attach_separate(code: &mut Code, store: &Store, graph: &Path) -> Result<Vec<(PathBuf, Bytes)>> {
     let mut files = Vec::new();
     for id in parameters_by_name(code) {
@@ -118,9 +119,7 @@ fn next_tensor(file: &mut Bytes) -> Result<(Declared, Bytes)> {
     let desc = proto::decode(&take(file, length.into())?, limits::FIELDS);
     let stored = legacy::declared(desc.map_err(|_| error!(Model, "{FOREIGN}"))?)?;
     limits::check_shape(&stored.dims)?;
-    if stored.dims.contains(&-1) {
-        bail!(Model, "its stored shape {:?} has a negative extent", stored.dims);
-    }
+    ensure!(!stored.dims.contains(&-1), Model, "its stored shape {:?} has a negative extent", stored.dims);
     let elements = take(file, stored.dims.iter().product::<i64>() as u64 * stored.element.size as u64)?;
     Ok((stored, elements))
 }

@@ -7,3 +7,4 @@ mod mistakes;
 mod models;
 mod options;
 mod quantization;
+mod releases;

@@ -3,7 +3,11 @@
 use umiak_ir::{Builder, Reduction, Result, Value, ensure, error};
 
 use crate::convert::PaddleOp;
+use crate::limits;
 use crate::ops::axes::extent_product;
+
+/// The work of converting grows with the square of this.
+const MAX_OPERANDS: usize = 256;
 
 /// The name of an axis. Those of an ellipsis count from its end, so that they broadcast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +28,7 @@ pub(super) fn einsum(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
     let mismatch = || error!(Model, "the equation `{equation}` does not suit its operands");
     ensure!(left.split(',').count() == operands.len(), Model, "{}", mismatch());
+    limits::check(operands.len(), MAX_OPERANDS, "operands")?;
     let mut terms = Vec::new();
     for (spelling, value) in left.split(',').zip(operands) {
         let unnamed = b.rank(value).saturating_sub(spelling.replace("...", "").len());

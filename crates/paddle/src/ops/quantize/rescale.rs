@@ -50,10 +50,10 @@ fn as_int8(b: &mut Builder, x: Value) -> Option<Value> {
     if b.dtype(x) == DType::I8 {
         return Some(x);
     }
-    if let Some(stored) = b.constant(x) {
-        let narrowed = stored.cast(DType::I8);
-        let fits = narrowed.values::<f32>() == stored.values::<f32>();
-        return fits.then(|| b.tensor(narrowed));
+    if b.constant(x).is_some() {
+        let narrowed = b.cast(x, DType::I8).ok()?;
+        let fits = b.constant(narrowed)?.values::<f32>() == b.constant(x)?.values::<f32>();
+        return fits.then_some(narrowed);
     }
     let cast = b.producer(x).filter(|node| matches!(node.op, Op::Cast(to) if to.is_float()))?;
     Some(cast.inputs[0]).filter(|&levels| b.dtype(levels) == DType::I8)

@@ -70,9 +70,7 @@ fn target(b: &mut Builder, op: &PaddleOp, x: Value) -> Result<Target> {
         ensure!(sizes.iter().all(|&size| size > 0), Model, "the output sizes {sizes:?} must be positive");
     }
     // The first version of these operators uses a scale only to work out the sizes.
-    let is_first_version =
-        op.kind().starts_with("legacy_") || (op.is_legacy() && !op.kind().ends_with("_v2"));
-    let scales = scales.filter(|_| !is_first_version);
+    let scales = scales.filter(|_| !op.is_first_version());
     Ok(Target {
         sizes: b.reshape(sizes, &[axes])?,
         scales,
