@@ -11,7 +11,7 @@ use umiak_paddle::Program;
 const SEPARATOR: &[u8] = b"<weights>";
 
 fn graph_end(input: &[u8]) -> usize {
-    input.windows(SEPARATOR.len()).position(|window| window == SEPARATOR).unwrap_or(input.len())
+    memchr::memmem::find(input, SEPARATOR).unwrap_or(input.len())
 }
 
 fn weights_start(input: &[u8]) -> usize {
