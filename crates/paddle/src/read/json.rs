@@ -8,22 +8,38 @@ use std::fmt;
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer, IgnoredAny, SeqAccess, Visitor};
+use serde_json::Number;
 use serde_json::value::RawValue;
-use umiak_ir::{Error, Result, bail, error};
+use umiak_ir::{Error, Result, bail, ensure, error};
 
 use crate::code::{Attribute, Declared};
 use crate::element::ElementType;
 use crate::limits;
 
-pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+/// Parses the outermost level, and checks the syntax of all the others.
+pub(super) fn parse_file(text: &str) -> Result<File<'_>> {
+    let is_closed = text.trim_end().ends_with('}');
+    ensure!(
+        is_closed,
+        Model,
+        "its JSON does not end with `}}`; the file is cut short, or other text follows"
+    );
     serde_json::from_str(text).map_err(|error| match error.is_eof() {
-        true => cut_short(),
-        false => error!(Model, "its JSON is not a valid Paddle program ({error})"),
+        true => error!(Model, "its JSON ends early; the file is probably cut short"),
+        false => invalid(error),
     })
 }
 
-pub(super) fn cut_short() -> Error {
-    error!(Model, "its JSON ends early; the file is probably cut short")
+/// Parses a part of the file. A line and column within the part would only mislead, so errors have none.
+pub(super) fn parse<'a, T: Deserialize<'a>>(part: &'a str) -> Result<T> {
+    serde_json::from_str(part).map_err(|error| {
+        let message = error.to_string();
+        invalid(message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause))
+    })
+}
+
+fn invalid(cause: impl fmt::Display) -> Error {
+    error!(Model, "its JSON is not a valid Paddle program ({cause})")
 }
 
 /// A JSON array that is refused as soon as it grows past `LIMIT`.
@@ -54,6 +70,18 @@ impl<'de, T: Deserialize<'de>, const LIMIT: usize> Visitor<'de> for List<T, LIMI
             self.0.push(item);
         }
         Ok(self)
+    }
+}
+
+/// An integer. Tools that hold all numbers as doubles save `i64::MAX`, a slice's open end, a little larger.
+struct Whole(i64);
+
+impl<'de> Deserialize<'de> for Whole {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number = Number::deserialize(deserializer)?;
+        let rounded = || number.as_f64().filter(|real| real.fract() == 0.0).map(|real| real as i64);
+        let whole = number.as_i64().or_else(rounded);
+        whole.map(Self).ok_or_else(|| de::Error::custom(format!("{number} is not a whole number")))
     }
 }
 
@@ -203,7 +231,10 @@ impl<'a> Tagged<'a> {
                 let items = self.payload::<List<Item, { limits::NUMBERS }>>()?.0;
                 Ok(Attribute::list(items.into_iter().map(|Item(item)| item).collect()))
             }
-            "a_intarray" => Ok(Attribute::Ints(self.payload::<List<i64>>()?.0)),
+            "a_intarray" => {
+                let numbers = self.payload::<List<Whole>>()?.0;
+                Ok(Attribute::Ints(numbers.into_iter().map(|Whole(number)| number).collect()))
+            }
             _ => self.to_item(),
         }
     }
@@ -214,7 +245,7 @@ impl<'a> Tagged<'a> {
         }
         Ok(match self.kind() {
             "a_bool" => Attribute::Bool(self.payload()?),
-            "a_i32" | "a_i64" | "a_index" => Attribute::Int(self.payload()?),
+            "a_i32" | "a_i64" | "a_index" => Attribute::Int(self.payload::<Whole>()?.0),
             "a_f32" | "a_f64" => Attribute::Float(self.payload()?),
             "a_str" | "a_dtype" | "a_layout" | "a_tensorname" => Attribute::Text(self.payload()?),
             "a_scalar" => scalar(self.payload::<(IgnoredAny, &RawValue)>()?.1.get())?,

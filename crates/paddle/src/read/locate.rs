@@ -59,10 +59,7 @@ impl Store {
             _ if name.starts_with("._") || !self.has(path) => false, // macOS adds a `._` twin to each file
             Some("pdmodel") => true,
             Some("json") => {
-                self.has(&usual_weights(path))
-                    || self
-                        .read(path)
-                        .is_ok_and(|text| memchr::memmem::find(&text, b"\"base_code\"").is_some())
+                self.has(&usual_weights(path)) || self.read(path).is_ok_and(|text| sniff::has_pir_key(&text))
             }
             _ => BARE_GRAPHS.contains(&name.as_ref()),
         }

@@ -97,7 +97,9 @@ fn read_graph(file: &Bytes) -> Result<(Format, Code)> {
     ensure!(!file.starts_with(&[0; 4]), Model, "it is not a graph; it may be weights (.pdiparams), or blank");
     let (format, mut code) = match sniff::json_text(file) {
         Some(text) => (Format::Pir, pir::read(&text?)?),
-        None => (Format::Legacy, legacy::read(file)?),
+        None => {
+            (Format::Legacy, legacy::read(file).map_err(|error| sniff::wrapped_json(file).unwrap_or(error))?)
+        }
     };
     code.main = branches::merge(code.main);
     check_interface(&code)?;

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
-use umiak_ir::{Result, bail, ensure, error};
+use umiak_ir::{Context, Result, bail, ensure, error};
 
 use super::json::{self, Definition, List, NamedAttribute, Tagged, Type};
 use super::scan;
@@ -19,11 +19,7 @@ const YIELD: &str = "cf.yield";
 
 pub(super) fn read(text: &str) -> Result<Code> {
     scan::check_limits(text)?;
-    if !text.trim_end().ends_with('}') {
-        return Err(json::cut_short());
-    }
-
-    let json::File { base_code: Some(base), program: Some(program) } = json::parse(text)? else {
+    let json::File { base_code: Some(base), program: Some(program) } = json::parse_file(text)? else {
         bail!(
             Model,
             "it is JSON, but not a Paddle program; the graph is usually named inference.json or model.json"
@@ -83,7 +79,8 @@ impl<'a> Reader<'a> {
             region.arguments.extend(self.define(argument, "argument")?);
         }
         for (position, op) in block.ops.0.iter().enumerate() {
-            self.op(json::parse(op.get())?, (index, position), &mut region)?;
+            let read = json::parse(op.get()).and_then(|op| self.op(op, (index, position), &mut region));
+            read.context(|| format!("block {index}, operator {position}"))?;
         }
         self.depth -= 1;
         Ok(region)
@@ -100,10 +97,8 @@ impl<'a> Reader<'a> {
             ensure!(
                 input.id == 0 || self.values.contains_key(&input.id),
                 Model,
-                "`{}` (operator {} of block {}) reads value {}, which nothing before it defines",
+                "`{}` reads value {}, which nothing before it defines",
                 operation.kind,
-                place.1,
-                place.0,
                 input.id
             );
             let variables = self.values.get(&input.id).cloned().unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use umiak_ir::{Result, bail, error};
+use umiak_ir::{Error, Result, bail, error};
 
 const UTF8_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -27,6 +27,19 @@ pub(super) fn json_text(file: &[u8]) -> Option<Result<Cow<'_, str>>> {
     };
     let units: Vec<u16> = file[2..].as_chunks().0.iter().map(|&pair| unit(pair)).collect();
     Some(String::from_utf16(&units).map(Cow::Owned).map_err(|_| not_unicode()))
+}
+
+/// What to say of a file that is no protobuf, if it is a JSON graph under a comment or the like.
+pub(super) fn wrapped_json(file: &[u8]) -> Option<Error> {
+    let is_wrapped = has_pir_key(&file[..file.len().min(4096)]);
+    is_wrapped.then(|| {
+        error!(Model, "it is a JSON graph with other text before its opening `{{`; remove that text")
+    })
+}
+
+/// Whether a text has the key that tells a PIR graph from other JSON.
+pub(super) fn has_pir_key(text: &[u8]) -> bool {
+    memchr::memmem::find(text, b"\"base_code\"").is_some()
 }
 
 pub(super) fn is_tar(file: &[u8]) -> bool {

@@ -83,6 +83,18 @@ fn json_survives_editors() {
 }
 
 #[test]
+fn json_survives_tools_that_hold_integers_as_doubles() {
+    for end in ["9223372036854776000", "9.223372036854776e+18"] {
+        let list = |name, entry: serde_json::Value| pir::attribute(name, "1.a_intarray", [entry].into());
+        let bounds = [list("axes", 1.0.into()), list("starts", 1.into()), list("ends", "END".into())];
+        let file =
+            pir::file(&[pir::input(1, "x", &[-1, 2]), pir::op("1.slice", &[1], 2, &bounds), pir::fetch(2)]);
+        let file = String::from_utf8(file).unwrap().replace("\"END\"", end);
+        assert_eq!(run(&load(file.into_bytes(), &ImportOptions::default()).unwrap(), [3.0, 4.0]), [4.0]);
+    }
+}
+
+#[test]
 fn a_protobuf_that_opens_like_json_is_still_a_protobuf() {
     let model = |name: String| {
         legacy::main_block(&[legacy::op("relu", "X=x -> Out=y", &[]), legacy::variable(&name, &[], false)])

@@ -44,6 +44,17 @@ fn every_truncation_of_the_graph_is_refused() {
 }
 
 #[test]
+fn a_badly_edited_graph_is_told_what_and_where() {
+    let read = |parts: &[&[u8]]| load(parts.concat(), &ImportOptions::default());
+    assert_refused(read(&[b"// exported today\n", &pir::affine()]), &["other text before"]);
+    assert_refused(read(&[&pir::affine(), b"\n```"]), &["other text follows"]);
+    assert_refused(read(&[&pir::affine()[..100], &[0; 100]]), &["cut short"]);
+    let axis = [pir::attribute("axis", "0.a_i32", json!(0.5))];
+    let graph = pir::file(&[pir::input(1, "x", &[2]), pir::op("1.softmax", &[1], 2, &axis), pir::fetch(2)]);
+    assert_refused(read(&[&graph]), &["block 0, operator 1", "(0.5 is not a whole number)"]);
+}
+
+#[test]
 fn another_models_weights_are_refused() {
     let other_shape = [stored(&[3], &[0.0; 3]), stored(&[2], &[0.0; 2])].concat();
     for weights in [other_shape, affine_weights().repeat(2)] {
