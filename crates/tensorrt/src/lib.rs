@@ -15,6 +15,7 @@ mod plan;
 mod profile;
 mod replay;
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use umiak_ir::{Bytes, Evaluator, Executor, Graph, Result, Tensor, Unsupported};
@@ -69,6 +70,11 @@ impl Plan {
     pub fn graph(&self) -> Result<Graph> {
         Ok(replay::replay(self)?.graph)
     }
+}
+
+/// Quotes names from a model for a command line that a message suggests, which people paste into a shell.
+fn shell_word(names: &str) -> Cow<'_, str> {
+    shlex::try_quote(names).unwrap_or("NAME".into())
 }
 
 /// What TensorRT cannot build.

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use umiak_ir::{Result, ensure, error};
+use umiak_ir::{Context, Result, bail, ensure, error};
 
 use crate::plan::{Input, Plan};
+use crate::shell_word;
 
 /// The least, the most common and the greatest of a shape, or of a shape tensor's values.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,10 +55,10 @@ impl Bounds {
             let (min, max) = (self.min[axis], self.max[axis]);
             ensure!(min >= 0 && max <= i32::MAX.into(), Input, "axis {axis} is not within 0 to 2^31 - 1");
             if let Some(extent) = extent.filter(|&extent| [min, max] != [extent as i64; 2]) {
-                return Err(error!(
+                bail!(
                     Input,
                     "the model fixes axis {axis} at {extent}; free it with --input-shape if it can vary"
-                ));
+                );
             }
         }
         Ok(())
@@ -92,13 +93,11 @@ impl Profile {
             })
         };
         for (name, bounds) in &self.shapes {
-            bounds
-                .check_shape_of(find(name)?)
-                .map_err(|error| error.context(format!("the range of `{name}`")))?;
+            bounds.check_shape_of(find(name)?).context(|| format!("the range of `{name}`"))?;
         }
         for (name, bounds) in &self.values {
             find(name)?;
-            bounds.check_order().map_err(|error| error.context(format!("the values of `{name}`")))?;
+            bounds.check_order().context(|| format!("the values of `{name}`"))?;
         }
         let lacks_range =
             |input: &&Input| input.shape.contains(&None) && !self.shapes.contains_key(&input.binding.name);
@@ -120,5 +119,11 @@ fn example_flag(input: &Input) -> String {
             extents.map(|(axis, extent)| extent.unwrap_or(if axis == 0 { batch } else { other }).to_string());
         extents.collect::<Vec<_>>().join("x")
     };
-    format!("--shape {}={}:{}:{}", input.binding.name, bound(1, 32), bound(1, 320), bound(8, 960))
+    format!(
+        "--shape {}={}:{}:{}",
+        shell_word(&input.binding.name),
+        bound(1, 32),
+        bound(1, 320),
+        bound(8, 960)
+    )
 }

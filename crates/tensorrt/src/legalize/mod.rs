@@ -10,6 +10,7 @@ use umiak_ir::{
 };
 
 pub use refusals::{refusals, refuse};
+pub use rewrites::TOP_K_LIMIT;
 
 /// Shared decompositions and TensorRT's own rewrites each make work for the other, so they alternate.
 pub fn legalize(graph: &Graph) -> Result<Graph> {
@@ -54,6 +55,8 @@ fn has_layer(graph: &Graph, node: &Node) -> bool {
             to.size() > 1 && graph.uniform_value(node.inputs[1]).is_some_and(|depth| depth > 0.0)
         }
         Op::MatMul => dtype.is_float(),
+        // The layer's result has the shape of the query.
+        Op::Attention { .. } => graph.shape(x)[3] == graph.shape(node.inputs[2])[3],
         Op::Conv { window, .. } => window.padding != Padding::Same,
         Op::Pool { kind, window, ceil } => {
             let Padding::Explicit(pads) = &window.padding else { return false };

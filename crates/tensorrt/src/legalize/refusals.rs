@@ -5,6 +5,7 @@ use umiak_ir::{Graph, Node, Op, Result, Unsupported, Value, error};
 
 use super::rewrites::{MAX_TOP_K, upper_bound};
 use super::sources::{Source, Sources};
+use crate::shell_word;
 
 const MAX_RANK: usize = 8;
 
@@ -86,9 +87,12 @@ fn loop_reason(graph: &Graph, node: &Node) -> Option<&'static str> {
 
 /// One error that lists `found`, and the outputs of `source` that would leave all of it out.
 pub fn refuse(source: &Graph, found: &[Unsupported]) -> Result<()> {
-    Unsupported::refuse("TensorRT", found).map_err(|refusal| match buildable_cut(source, found).join(",") {
-        cut if cut.is_empty() => refusal,
-        cut => error!(Unsupported, "{refusal}\nThe part before that can be built with --outputs {cut}"),
+    Unsupported::refuse("TensorRT", found).map_err(|refusal| {
+        let cut: Vec<_> = buildable_cut(source, found).into_iter().map(shell_word).collect();
+        if cut.is_empty() {
+            return refusal;
+        }
+        error!(Unsupported, "{refusal}\n  The part before that can be built with --outputs {}", cut.join(","))
     })
 }
 

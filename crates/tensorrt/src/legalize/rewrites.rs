@@ -1,7 +1,8 @@
 //! Rewrites for the limits of single layers.
 
 use umiak_ir::{
-    Binary, Builder, Combine, DType, Graph, Node, Op, PadMode, Padding, Result, Value, Window, bail,
+    Binary, Builder, Combine, DType, Graph, Node, Op, PadMode, Padding, Reduction, Result, Value, Window,
+    bail,
 };
 
 /// The most elements that one TopK layer takes.
@@ -35,10 +36,24 @@ pub fn find(graph: &Graph, node: &Node) -> Option<Rewrite> {
         Op::TopK { .. } if (TOP_K_LIMIT + 1..=MAX_TOP_K).contains(&upper_bound(graph, node.inputs[1])?) => {
             top_k_in_rounds
         }
-        Op::GridSample(_) if graph.dtype(x) != graph.dtype(node.inputs[1]) => sample_in_grid_precision,
+        // The layer takes one type, and float16 coordinates are too coarse.
+        Op::GridSample(_) if graph.dtype(x) != graph.dtype(node.inputs[1]) => in_float32,
+        op if graph.dtype(x) == DType::F16 && needs_float32(op) => in_float32,
+        Op::Binary(Binary::Equal) if graph.dtype(x) == DType::Bool => on_integers,
         Op::Binary(Binary::PRelu) if graph.shape(x) != graph.shape(node.output()) => prelu_by_selection,
         _ => return None,
     })
+}
+
+/// A strongly typed network computes in the type of a layer's inputs, where sums could overflow float16.
+fn needs_float32(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::LayerNorm { .. }
+            | Op::GroupNorm { .. }
+            | Op::Softmax { .. }
+            | Op::Reduce { kind: Reduction::Sum | Reduction::Mean, .. }
+    )
 }
 
 fn exceeds_one(numbers: &[usize]) -> bool {
@@ -178,22 +193,25 @@ pub fn upper_bound(graph: &Graph, mut value: Value) -> Option<i64> {
     }
 }
 
-/// Takes as many as one layer can, removes them, and goes on with the rest.
+/// Takes as many as one layer can, removes them, and goes on with the rest. The layer's `k` must be
+/// positive, so a round that has nothing left to do takes one element, which is cut off at the end.
 fn top_k_in_rounds(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> {
     let Op::TopK { axis, largest } = *op else { bail!(Model, "not a TopK") };
     let (mut rest, k) = (inputs[0], inputs[1]);
     let mut places = positions_like(b, rest, axis)?;
     let (mut all_values, mut all_places) = (Vec::new(), Vec::new());
     for taken in (0..upper_bound(b, k).unwrap_or(MAX_TOP_K)).step_by(TOP_K_LIMIT as usize) {
-        let wanted = b.sub(k, taken)?;
-        let count = b.clamp(wanted, 0, TOP_K_LIMIT)?;
+        let (wanted, available) = (b.sub(k, taken)?, b.extent(rest, axis)?);
+        let least = b.min(available, 1)?;
+        let count = b.clamp(wanted, least, TOP_K_LIMIT)?;
         let (values, chosen) = b.top_k(rest, count, axis, largest)?;
         all_values.push(values);
         all_places.push(b.gather_elements(places, chosen, axis)?);
         let others = other_positions(b, rest, chosen, axis)?;
         (rest, places) = (b.gather_elements(rest, others, axis)?, b.gather_elements(places, others, axis)?);
     }
-    Ok(vec![b.concat(&all_values, axis)?, b.concat(&all_places, axis)?])
+    let joined = [b.concat(&all_values, axis)?, b.concat(&all_places, axis)?];
+    joined.into_iter().map(|result| b.slice(result, axis, 0, k)).collect()
 }
 
 fn positions_like(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
@@ -203,7 +221,8 @@ fn positions_like(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     b.expand_like(positions, x)
 }
 
-/// The positions along `axis` of `x` that are not among `chosen`, in order.
+/// The positions along `axis` of `x` that are not among `chosen`, in order. If all are, it gives one
+/// of them.
 fn other_positions(b: &mut Builder, x: Value, chosen: Value, axis: usize) -> Result<Value> {
     let assign = Op::ScatterElements { axis, combine: Combine::Assign };
     let (shape, chosen_shape) = (b.shape_of(x)?, b.shape_of(chosen)?);
@@ -215,15 +234,26 @@ fn other_positions(b: &mut Builder, x: Value, chosen: Value, axis: usize) -> Res
     let is_chosen = b.equal(marks, 1)?;
     let destinations = b.select(is_chosen, at_back, at_front)?;
     let (order, left) = (b.op(assign, &[zeros, destinations, positions])?, b.sub(extent, count)?);
-    b.slice(order, axis, 0, left)
+    let length = b.max(left, 1)?;
+    b.slice(order, axis, 0, length)
 }
 
-/// The layer takes one type, and float16 coordinates are too coarse.
-fn sample_in_grid_precision(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> {
-    let dtype = b.dtype(inputs[0]);
-    let operands = [b.cast(inputs[0], DType::F32)?, b.cast(inputs[1], DType::F32)?];
-    let samples = b.op(op.clone(), &operands)?;
-    Ok(vec![b.cast(samples, dtype)?])
+fn cast_all(b: &mut Builder, values: &[Value], to: DType) -> Result<Vec<Value>> {
+    values.iter().map(|&value| b.cast(value, to)).collect()
+}
+
+/// The result keeps the type of the first operand.
+fn in_float32(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> {
+    let (dtype, operands) = (b.dtype(inputs[0]), cast_all(b, inputs, DType::F32)?);
+    let results = b.apply(op.clone(), &operands)?;
+    cast_all(b, &results, dtype)
+}
+
+/// Only the logical operations take bool.
+fn on_integers(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> {
+    let operands = cast_all(b, inputs, DType::I32)?;
+    let results = b.apply(op.clone(), &operands)?;
+    cast_all(b, &results, DType::Bool)
 }
 
 /// The layer broadcasts only the slope.

@@ -5,7 +5,7 @@ use umiak_ir::{Binary, DType, Distribution, Graph, Node, Op, Reduction, Tensor, 
 
 use super::sizes::Size::{self, Computed, Known};
 use super::{Lowering, stored};
-use crate::plan::ElementWiseOperation::{Div, Less, Max, Sub, Sum};
+use crate::plan::ElementWiseOperation::{Div, Less, Max, Min, Sub, Sum};
 use crate::plan::{FillOperation, Indexing, Kind, TensorId};
 
 /// How many producers back the search for a sign goes.
@@ -75,13 +75,16 @@ impl Lowering<'_> {
         self.add(Kind::Squeeze, &[vector, axes])
     }
 
-    /// The layer wraps negative indices, so those are moved past the depth, where they match nothing.
+    /// The layer takes int32 indices and wraps negative ones, so all that are out of range become the
+    /// depth, which matches nothing.
     pub(super) fn one_hot(&mut self, node: &Node, to: DType) -> TensorId {
         let (ty, indices) = (self.graph.ty(node.inputs[0]), self.tensor(node.inputs[0]));
         let depth = self.graph.uniform_value(node.inputs[1]).unwrap_or_default();
         let [zero, outside] = [0.0, depth].map(|number| self.number(number, ty.dtype, ty.rank()));
         let is_negative = self.element_wise(Less, indices, zero);
-        let indices = self.add(Kind::Select, &[is_negative, outside, indices]);
+        let bounded = self.element_wise(Min, indices, outside);
+        let indices = self.add(Kind::Select, &[is_negative, outside, bounded]);
+        let indices = self.add(Kind::Cast(DType::I32), &[indices]);
         let inputs = [indices, self.constant(Tensor::vector(&[0, 1]).cast(to)), self.tensor(node.inputs[1])];
         self.add(Kind::OneHot, &inputs)
     }

@@ -160,10 +160,16 @@ impl<'a> Lowering<'a> {
         Binding { name, tensor }
     }
 
+    /// TensorRT converts uint8 only from and to floats.
+    fn cast_bytes(&mut self, tensor: TensorId, to: DType) -> TensorId {
+        let floats = self.add(Kind::Cast(DType::F32), &[tensor]);
+        self.add(Kind::Cast(to), &[floats])
+    }
+
     fn input(&mut self, port: &Port) -> Input {
         let (ty, tensor) = (self.graph.ty(port.value), self.new_tensor());
         let is_byte = ty.dtype == DType::U8;
-        let inner = if is_byte { self.add(Kind::Cast(stored(ty.dtype)), &[tensor]) } else { tensor };
+        let inner = if is_byte { self.cast_bytes(tensor, stored(ty.dtype)) } else { tensor };
         self.tensors.insert(port.value, inner);
         let shape = ty.shape.iter().map(|dim| dim.extent()).collect();
         Input {
@@ -182,7 +188,8 @@ impl<'a> Lowering<'a> {
             Some(&(rows, count)) => (rows, Some(count)),
             None => (self.tensor(port.value), None),
         };
-        let rows = self.add(if dtype == DType::U8 { Kind::Cast(dtype) } else { Kind::Identity }, &[rows]);
+        let rows =
+            if dtype == DType::U8 { self.cast_bytes(rows, dtype) } else { self.add(Kind::Identity, &[rows]) };
         let binding = self.bind(&port.name, rows);
         let count = count.map(|count| {
             let count = self.add(Kind::Identity, &[count]);
@@ -213,7 +220,7 @@ impl<'a> Lowering<'a> {
 
     fn node(&mut self, node: &Node) -> Result<TensorId> {
         Ok(match &node.op {
-            Op::Unary(kind) => self.add_on(Kind::Unary(*kind), node, 1),
+            Op::Unary(kind) => self.unary(node, *kind),
             Op::Activation(kind) => self.activation(node, *kind)?,
             Op::Binary(kind) => self.broadcasting(pointwise::binary(*kind)?, node),
             Op::Where => self.broadcasting(Kind::Select, node),

@@ -1,6 +1,6 @@
 //! Pointwise layers.
 
-use umiak_ir::{Activation, Binary, DType, Node, Op, Result, bail};
+use umiak_ir::{Activation, Binary, DType, Node, Op, Result, Unary, bail};
 
 use super::{Lowering, stored};
 use crate::plan::{ActivationType, ElementWiseOperation, Kind, TensorId};
@@ -33,6 +33,16 @@ impl Lowering<'_> {
         b: TensorId,
     ) -> TensorId {
         self.add(Kind::ElementWise(operation), &[a, b])
+    }
+
+    /// The unary layer negates only floats.
+    pub(super) fn unary(&mut self, node: &Node, kind: Unary) -> TensorId {
+        let (ty, x) = (self.graph.ty(node.inputs[0]), self.tensor(node.inputs[0]));
+        if kind != Unary::Neg || ty.dtype.is_float() {
+            return self.add(Kind::Unary(kind), &[x]);
+        }
+        let zero = self.number(0.0, ty.dtype, ty.rank());
+        self.element_wise(ElementWiseOperation::Sub, zero, x)
     }
 
     pub(super) fn activation(&mut self, node: &Node, kind: Activation) -> Result<TensorId> {

@@ -1,6 +1,6 @@
 //! Arithmetic on extents, which makes a layer only when an operand is unknown.
 
-use umiak_ir::{DType, Tensor, Value};
+use umiak_ir::{DType, Dim, Tensor, Value};
 
 use super::Lowering;
 use crate::plan::ElementWiseOperation::{self, FloorDiv, Max, Min, Prod, Sub, Sum};
@@ -30,11 +30,11 @@ impl Lowering<'_> {
     pub(super) fn vector(&mut self, sizes: &[Size]) -> TensorId {
         let known = |size: &Size| if let Known(value) = size { Some(*value) } else { None };
         let runs = sizes.chunk_by(|a, b| known(a).is_some() && known(b).is_some());
-        let pieces: Vec<_> =
-            runs.map(|run| {
-                if let [Computed(tensor)] = run { *tensor } else { self.ints(run.iter().filter_map(known)) }
-            })
-            .collect();
+        let piece = |run: &[Size]| match run {
+            [Computed(tensor)] => *tensor,
+            _ => self.ints(run.iter().filter_map(known)),
+        };
+        let pieces: Vec<_> = runs.map(piece).collect();
         match pieces[..] {
             [] => self.ints([]),
             [whole] => whole,
@@ -56,8 +56,7 @@ impl Lowering<'_> {
             vector = self.add(Kind::Cast(DType::I64), &[vector]);
         }
 
-        let element = |(position, dim): (usize, Option<umiak_ir::Dim>)| match dim.and_then(|dim| dim.known())
-        {
+        let element = |(position, dim): (usize, Option<Dim>)| match dim.and_then(|dim| dim.known()) {
             Some(known) => Known(known),
             None if count == 1 => Computed(vector),
             None => self.element(vector, position),

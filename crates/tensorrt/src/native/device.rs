@@ -68,7 +68,8 @@ impl Device {
         let unavailable = |cause: String| {
             error!(
                 Unavailable,
-                "running an engine needs an NVIDIA GPU and its driver ({cause}); `--backend tensorrt-plan` runs its layers on the CPU"
+                "running an engine needs an NVIDIA GPU and its driver ({cause}); \
+                 `--backend tensorrt-plan` runs its layers on the CPU"
             )
         };
         let driver = Driver::load().map_err(|cause| unavailable(cause.to_string()))?;

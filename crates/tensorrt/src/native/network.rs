@@ -14,7 +14,7 @@ use super::library::{self, check, failure};
 use crate::plan::calls::{Attribute, Call};
 use crate::plan::{Input, Plan, TensorId};
 use crate::replay::replay;
-use crate::{Bounds, BuildOptions, Engine, Profile, Progress};
+use crate::{Bounds, BuildOptions, Engine, Profile, Progress, shell_word};
 
 /// A defined network. TensorRT reads the plan's weights until the engine is built.
 pub struct Network<'a> {
@@ -236,7 +236,12 @@ fn value_bounds<'p>(input: &Input, profile: &'p Profile) -> Result<&'p Bounds> {
     let (name, count) = (&input.binding.name, input.shape.iter().flatten().product::<usize>());
     let example = ["1", "4", "16"].map(|value| vec![value; count].join(",")).join(":");
     profile.values.get(name).filter(|bounds| bounds.min.len() == count).ok_or_else(|| {
-        error!(Input, "the values of `{name}` decide shapes, so TensorRT needs their range MIN:OPT:MAX; add, with your own values:\n  --values {name}={example}")
+        error!(
+            Input,
+            "the values of `{name}` decide shapes, so TensorRT needs their range MIN:OPT:MAX; \
+             add, with your own values:\n  --values {}={example}",
+            shell_word(name)
+        )
     })
 }
 

@@ -61,9 +61,12 @@ impl<'a> Flat<'a> {
         let printable = origin.output.chars().filter(|character| !character.is_control());
         let mut name: String = printable.take(MAX_NAME_CHARACTERS).collect();
         // The plain name is kept for a layer that computes something.
-        let mut needs_suffix = name.is_empty() || kind == "Constant";
-        while std::mem::take(&mut needs_suffix) || !self.names.insert(name.clone()) {
-            name = format!("{name}/{kind}_{}", self.calls.len());
+        let suffix = format!("/{kind}_{}", self.calls.len());
+        if name.is_empty() || kind == "Constant" {
+            name += &suffix;
+        }
+        while !self.names.insert(name.clone()) {
+            name += &suffix;
         }
         let inputs = inputs.into_iter().map(Into::into).collect();
         self.calls.push(Call {

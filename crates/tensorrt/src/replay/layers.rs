@@ -6,6 +6,7 @@ use umiak_ir::{
 };
 
 use super::slices;
+use crate::legalize::TOP_K_LIMIT;
 use crate::plan::{
     ActivationType, Convolution, CoordinateTransformation, ElementWiseOperation, FillOperation,
     InterpolationMode, Kind, PoolingType, ReduceOperation, Resize, RoundMode, SampleMode, Selector, Sliding,
@@ -103,18 +104,35 @@ fn check_limits(b: &Builder, kind: &Kind, inputs: &[Value]) -> Result<()> {
         Kind::ElementWise(
             ElementWiseOperation::And | ElementWiseOperation::Or | ElementWiseOperation::Xor,
         ) => has_one_rank && dtype == DType::Bool,
-        Kind::ElementWise(_) | Kind::Select | Kind::ParametricReLU | Kind::Attention => has_one_rank,
-        Kind::Normalization { .. } | Kind::MatrixMultiply => has_one_rank && dtype.is_float(),
+        Kind::ElementWise(_) => has_one_rank && dtype != DType::Bool,
+        Kind::Select | Kind::ParametricReLU => has_one_rank,
+        Kind::Attention => has_one_rank && b.shape(x)[3] == b.shape(inputs[2])[3],
+        Kind::MatrixMultiply => has_one_rank && dtype.is_float(),
+        // Nothing promises that these add float16 numbers in a wider type.
+        Kind::Normalization { .. } => has_one_rank && dtype == DType::F32,
+        Kind::SoftMax { .. } => rank >= 2 && dtype == DType::F32,
+        Kind::Reduce { operation: ReduceOperation::Sum | ReduceOperation::Avg, .. }
+            if dtype == DType::F16 =>
+        {
+            false
+        }
+        Kind::Cast(DType::U8) => dtype.is_float(),
+        Kind::Cast(to) => dtype != DType::U8 || to.is_float(),
+        Kind::Fill { operation: FillOperation::Linspace, to } => {
+            matches!(to, DType::I32 | DType::I64 | DType::F32)
+        }
+        Kind::OneHot => dtype == DType::I32,
         Kind::GridSample { .. } => dtype == b.dtype(inputs[1]),
         Kind::Unary(Unary::Not) => dtype == DType::Bool,
         Kind::Unary(Unary::Expm1 | Unary::Log1p) => false,
+        Kind::Unary(Unary::Abs | Unary::Sign) => dtype != DType::Bool,
+        Kind::Unary(_) => dtype.is_float(),
         Kind::Reduce { .. } => dtype != DType::Bool,
         Kind::Convolution(_) | Kind::Deconvolution(_) | Kind::Pooling { .. } | Kind::Scale { .. } => {
             (4..=5).contains(&rank) && dtype.is_float()
         }
-        Kind::SoftMax { .. } => rank >= 2,
         Kind::TopK { axis, .. } => {
-            rank >= 2 && axis + 4 >= rank && b.uniform_value(inputs[1]) <= Some(3840.0)
+            rank >= 2 && axis + 4 >= rank && b.uniform_value(inputs[1]) <= Some(TOP_K_LIMIT as f64)
         }
         Kind::Dequantize { .. } => dtype == DType::I8,
         _ => true,
@@ -225,7 +243,7 @@ fn fill(b: &mut Builder, operation: FillOperation, to: DType, inputs: &[Value]) 
     b.op(Op::Random { distribution, dtype: to, seed: 0 }, inputs)
 }
 
-/// The axes are always the last ones. Statistics are taken in float32.
+/// The axes are always the last ones.
 fn normalize(b: &mut Builder, x: Value, axes: &[usize], groups: usize, epsilon: f32) -> Result<Value> {
     ensure!(axes.iter().copied().eq(axes[0]..b.rank(x)), Unsupported, "{axes:?} are not the last axes");
     let dtype = b.dtype(x);

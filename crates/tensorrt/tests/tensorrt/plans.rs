@@ -26,6 +26,27 @@ fn plans_compute_what_their_graphs_do() {
 }
 
 #[test]
+fn no_round_of_a_long_sort_takes_zero_elements() {
+    let Sample { graph, inputs, .. } = sample("sort", samples::short_sort);
+    let mut counts = Vec::new();
+    let mut count = |node: &Node, results: &mut [Tensor]| {
+        counts.extend(matches!(node.op, Op::TopK { .. }).then(|| results[0].len()));
+        Ok(())
+    };
+    Evaluator::new(Plan::new(&graph).unwrap().graph().unwrap()).run_observed(&inputs, &mut count).unwrap();
+    assert_eq!(counts, [100, 1, 1]);
+}
+
+#[test]
+fn a_name_in_a_suggested_flag_is_quoted_for_the_shell() {
+    let mut b = Builder::new();
+    let x = b.input("$(reboot) x", DType::F32, &[None]).unwrap();
+    b.output("y", x);
+    let message = Profile::default().check(&Plan::new(&b.finish()).unwrap()).unwrap_err().to_string();
+    assert!(message.ends_with("--shape '$(reboot) x'=1:1:8"), "{message}");
+}
+
+#[test]
 fn whole_operators_get_their_own_layers() {
     let text: String =
         samples::all().iter().map(|sample| Plan::new(&sample.graph).unwrap().to_string()).collect();

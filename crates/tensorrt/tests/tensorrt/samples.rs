@@ -55,15 +55,19 @@ pub fn all() -> Vec<Sample> {
     vec![
         sample("pointwise", pointwise),
         sample("narrow_types", narrow_types),
+        sample("integers", integers),
+        sample("halves", halves),
         sample("convolutions", convolutions),
         sample("deconvolutions", deconvolutions),
         sample("images", images),
         sample("norms", norms),
         sample("attention", attention),
+        sample("narrow_attention", narrow_attention),
         sample("layout", layout),
         sample("slices", slices),
         sample("indexing", indexing),
         sample("long_sort", long_sort),
+        sample("short_sort", short_sort),
         sample("int8", int8),
         sample("branch", branch),
         sample("early_exit", early_exit),
@@ -94,6 +98,25 @@ fn narrow_types(m: &mut Maker) -> Result<Vec<Value>> {
     let doubles = m.given(Tensor::vector(&[0.5f64, -8.0]), &[0])?;
     let (sum, reversed) = (m.b.add(bytes, bytes)?, m.b.reverse(bytes, &[0])?);
     Ok(vec![sum, m.b.cast(sum, DType::F32)?, m.b.xor(bytes, reversed)?, m.b.mul(doubles, 3.0)?])
+}
+
+/// What the layers' documentation allows only for other types.
+fn integers(m: &mut Maker) -> Result<Vec<Value>> {
+    let x = m.given(Tensor::vector(&[2i64, -1, (1 << 32) + 1, 0]), &[0])?;
+    let (is_negative, is_small, depth) = (m.b.less(x, 0)?, m.b.less(x, 1)?, m.b.int(3));
+    Ok(vec![m.b.neg(x)?, m.b.equal(is_negative, is_small)?, m.b.op(Op::OneHot(DType::F32), &[x, depth])?])
+}
+
+/// Sums that are past the range of float16, though their results are not.
+fn halves(m: &mut Maker) -> Result<Vec<Value>> {
+    let x = m.given(Tensor::new(&[1, 2, 2], vec![6e4f32, 5e4, 4e4, 6e4]).cast(DType::F16), &[0])?;
+    let [zero, one] = [0.0f32, 1.0].map(|number| m.b.tensor(Tensor::vector(&[number; 2]).cast(DType::F16)));
+    Ok(vec![
+        m.b.op(Op::LayerNorm { axis: 2, epsilon: 1e-3 }, &[x, one, zero])?,
+        m.b.op(Op::GroupNorm { groups: 2, epsilon: 1e-3 }, &[x, one, zero])?,
+        m.b.op(Op::Softmax { axis: 2 }, &[x])?,
+        m.b.reduce(Reduction::Mean, x, &[1, 2], false)?,
+    ])
 }
 
 fn convolutions(m: &mut Maker) -> Result<Vec<Value>> {
@@ -170,6 +193,13 @@ fn attention(m: &mut Maker) -> Result<Vec<Value>> {
     Ok(vec![m.b.matmul(attended, weight)?])
 }
 
+/// The values are narrower than the queries, which the attention layer does not allow.
+fn narrow_attention(m: &mut Maker) -> Result<Vec<Value>> {
+    let operands =
+        [m.input(&[2, 2, 3, 8], &[0])?, m.input(&[2, 2, 5, 8], &[0])?, m.input(&[2, 2, 5, 4], &[0])?];
+    Ok(vec![m.b.op(Op::Attention { scale: 0.3 }, &operands)?])
+}
+
 fn layout(m: &mut Maker) -> Result<Vec<Value>> {
     let (x, column) = (m.input(&[3, 4, 2], &[0, 1])?, m.input(&[4, 1], &[0, 1])?);
     let (pads, repeats, fill) = (m.b.ints(&[0, 2, 1, 1, -1, 0]), m.b.ints(&[2, 1, 3]), m.weight(&[]));
@@ -224,7 +254,16 @@ fn indexing(m: &mut Maker) -> Result<Vec<Value>> {
 
 /// More than one TopK layer takes, with ties between the rounds.
 fn long_sort(m: &mut Maker) -> Result<Vec<Value>> {
-    let x = m.input(&[9000], &[0])?;
+    sort(m, 9000)
+}
+
+/// The same graph on an input that the first round uses up.
+pub fn short_sort(m: &mut Maker) -> Result<Vec<Value>> {
+    sort(m, 100)
+}
+
+fn sort(m: &mut Maker, length: usize) -> Result<Vec<Value>> {
+    let x = m.input(&[length], &[0])?;
     let (tied, length) = (m.b.round(x)?, m.b.extent(x, 0)?);
     let k = m.b.min(length, 10_000)?;
     let (values, places) = m.b.top_k(tied, k, 0, true)?;
