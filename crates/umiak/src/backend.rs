@@ -4,7 +4,7 @@ use std::fmt;
 
 use clap::ValueEnum;
 use umiak_cuda::Tuning;
-use umiak_ir::{Evaluator, Executor, Graph, Result};
+use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor};
 
 use crate::{Options, Target};
 
@@ -40,23 +40,44 @@ impl Backend {
     }
 
     /// Makes a compiled graph ready to run.
-    pub(crate) fn executor(self, graph: Graph, options: &Options) -> Result<Box<dyn Executor>> {
+    pub(crate) fn start(self, graph: Graph, options: &Options) -> Result<Runner> {
         Ok(match self {
-            Self::Cpu => Box::new(Evaluator::new(graph)),
-            Self::Cuda => Box::new(cuda_session(&graph, options)?),
-            Self::OnnxRuntime => Box::new(umiak_onnx::Runtime::new(&graph)?),
-            Self::TensorRt => umiak_tensorrt::engine_executor(&graph)?,
-            Self::TensorRtPlan => umiak_tensorrt::plan_executor(&graph)?,
+            Self::Cpu => Runner::Other(Box::new(Evaluator::new(graph))),
+            Self::Cuda => {
+                let tuning = if options.tune { Tuning::Timed } else { Tuning::Estimated };
+                let options = umiak_cuda::Options { device: options.device, tuning, ..Default::default() };
+                Runner::Cuda(Box::new(umiak_cuda::Session::new(&graph, &options)?))
+            }
+            Self::OnnxRuntime => Runner::Other(Box::new(umiak_onnx::Runtime::new(&graph)?)),
+            Self::TensorRt => Runner::Other(umiak_tensorrt::engine_executor(&graph)?),
+            Self::TensorRtPlan => Runner::Other(umiak_tensorrt::plan_executor(&graph)?),
         })
     }
 }
 
-pub(crate) fn cuda_session(graph: &Graph, options: &Options) -> Result<umiak_cuda::Session> {
-    let tuning = if options.tune { Tuning::Timed } else { Tuning::Estimated };
-    umiak_cuda::Session::new(
-        graph,
-        &umiak_cuda::Options { device: options.device, tuning, ..Default::default() },
-    )
+/// A graph that is ready to run.
+pub(crate) enum Runner {
+    /// Kept apart, because it also takes tensors that are on the GPU, and can time and profile itself.
+    Cuda(Box<umiak_cuda::Session>),
+    Other(Box<dyn Executor>),
+}
+
+impl Runner {
+    pub fn cuda(&self) -> Option<&umiak_cuda::Session> {
+        match self {
+            Self::Cuda(session) => Some(session),
+            Self::Other(_) => None,
+        }
+    }
+}
+
+impl Executor for Runner {
+    fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        match self {
+            Self::Cuda(session) => session.run(inputs),
+            Self::Other(executor) => executor.run(inputs),
+        }
+    }
 }
 
 /// The name on the command line, such as `onnxruntime`.

@@ -6,7 +6,7 @@ use serde::Serialize;
 use umiak_ir::{Evaluator, Graph, Result, Unsupported};
 use umiak_paddle::Declaration;
 
-use crate::model::{import_options, prepare};
+use crate::model::import_options;
 use crate::{DType, Model, Options, Target, TensorInfo};
 
 /// A description of a model.
@@ -55,6 +55,14 @@ const BACKENDS: &[(&str, Option<Target>, Screen)] = &[
 
 impl Model {
     /// Describes the model. This needs no native library, and works without the weights.
+    ///
+    /// ```
+    /// # let model = umiak::Model::open("../../examples/stripes")?;
+    /// let inspection = model.inspect(&Default::default())?;
+    /// assert_eq!(inspection.operators["conv2d"], 2);
+    /// assert!(inspection.unsupported["tensorrt"].is_empty());
+    /// # Ok::<(), umiak::Error>(())
+    /// ```
     pub fn inspect(&self, options: &Options) -> Result<Inspection> {
         let program = &self.program;
         let options = Options { seeded_weights: !program.has_weights(), ..options.clone() };
@@ -76,7 +84,7 @@ impl Model {
         inspection.inputs = TensorInfo::list(&imported, imported.inputs());
         inspection.outputs = TensorInfo::list(&imported, imported.outputs());
         for &(name, target, screen) in BACKENDS {
-            let graph = prepare(imported.clone(), &options, target)?;
+            let graph = self.prepare(imported.clone(), &options, target)?;
             inspection.unsupported.insert(name.into(), refusals(&screen(&graph)));
             if target == Some(Target::OnnxRuntime) {
                 inspection.lowest_opset = umiak_onnx::lowest_opset(&graph);

@@ -15,7 +15,17 @@
 //! # Ok::<(), umiak::Error>(())
 //! ```
 //!
-//! Warnings and details of what was done go to the [`log`] crate.
+//! | To | Call |
+//! |---|---|
+//! | List inputs, outputs and what each back end lacks | [`Model::inspect`] |
+//! | Write ONNX | [`Model::to_onnx`] |
+//! | Build a TensorRT engine | [`Model::build_engine`] |
+//! | Run on the CPU or a GPU | [`Model::session`] |
+//! | Quantize to INT8 | [`Model::quantize`] |
+//! | Check a back end's results | [`Model::verify`] |
+//!
+//! An [`Error`] quotes names from the model as they are, so escape it before it reaches a terminal or a
+//! page. Warnings and details of what was done go to the [`log`] crate.
 
 #![warn(missing_docs)]
 
@@ -31,10 +41,13 @@ mod npy;
 mod onnx;
 mod operators;
 mod options;
+mod outputs;
 mod quantize;
 mod samples;
 mod session;
+mod signature;
 mod tensor;
+mod timeout;
 mod triton;
 mod verify;
 
@@ -46,7 +59,9 @@ pub use model::Model;
 pub use onnx::{Onnx, OnnxOptions, Target};
 pub use options::{Options, Precision};
 pub use quantize::{Calibration, LayerError, QuantizeOptions, Quantized};
-pub use session::{Session, TensorInfo};
+pub use session::Session;
+pub use signature::TensorInfo;
 pub use tensor::{Feed, Tensor};
+pub use timeout::with_timeout;
 pub use umiak_ir::{Error, ErrorKind, Result};
 pub use verify::{Difference, Trial, Verification, VerifyOptions};

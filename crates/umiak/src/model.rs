@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use umiak_ir::{Context, Graph, Result, bail, error};
+use umiak_ir::{Graph, Result, ensure, error};
 use umiak_paddle::{CustomOp, ImportOptions, Program};
 use umiak_passes::{HalfOptions, OptimizeOptions};
 use umiak_quant::PlaceOptions;
 
 use crate::quantize::{self, Quantization};
-use crate::session::arrange;
-use crate::{Feed, Options, Precision, Target, Tensor, TensorInfo, samples};
+use crate::signature::Signature;
+use crate::{Feed, Options, Precision, Target, Tensor, samples};
 
 /// A Paddle inference model of any era. Its weights are mapped, not read.
 #[derive(Clone, Debug)]
@@ -32,7 +32,14 @@ impl Model {
 
     /// Opens a graph file and its weights. Without `weights`, they are looked for beside the graph.
     pub fn from_files(graph: impl AsRef<Path>, weights: Option<&Path>) -> Result<Self> {
-        Program::from_files(graph.as_ref(), weights).map(Self::of)
+        let graph = graph.as_ref();
+        ensure!(
+            !quantize::is_stored_model(graph),
+            Input,
+            "{} is a quantized model, which holds its own weights; name it alone",
+            graph.display()
+        );
+        Program::from_files(graph, weights).map(Self::of)
     }
 
     /// Takes the contents of a graph file and of its combined weights file.
@@ -56,38 +63,51 @@ impl Model {
 
     /// The seeded inputs that [`Model::verify`] makes up: two sets if any axis is dynamic, else one.
     pub fn sample_inputs(&self, options: &Options) -> Result<Vec<Feed>> {
-        let named =
-            |inputs: Vec<_>| self.input_names().into_iter().zip(inputs.into_iter().map(Tensor)).collect();
-        Ok(samples::two_sizes(&self.import(options)?)?.into_iter().map(named).collect())
+        let graph = self.import(options)?;
+        let names = || graph.inputs().iter().map(|port| port.name.clone());
+        let named = |inputs: Vec<_>| names().zip(inputs.into_iter().map(Tensor)).collect();
+        Ok(samples::two_sizes(&graph)?.into_iter().map(named).collect())
     }
 
     /// The graph as Paddle computes it, with no rewrites but those that Umiak's own quantization needs.
     pub(crate) fn import(&self, options: &Options) -> Result<Graph> {
         let graph = umiak_paddle::import(&self.program, &import_options(options)?)?;
         match &self.quantization {
-            Some(quantization) => quantization.apply(&graph),
+            Some(quantization) => quantization.apply(&graph, options),
             None => Ok(graph),
         }
     }
 
-    /// The graph that a back end takes. `target` is the runtime that it is shaped for, or `None` for
-    /// Umiak's own back ends.
+    /// The graph that a back end takes. `target` is the runtime that it is shaped for, or `None` for the
+    /// CPU evaluator.
     pub(crate) fn compile(&self, options: &Options, target: Option<Target>) -> Result<Graph> {
-        prepare(self.import(options)?, options, target)
+        self.prepare(self.import(options)?, options, target)
+    }
+
+    /// The steps of [`Self::compile`] that follow the import.
+    pub(crate) fn prepare(&self, graph: Graph, options: &Options, target: Option<Target>) -> Result<Graph> {
+        self.in_precision(shaped_for(graph, options, target, None)?, options)
+    }
+
+    /// The last step of [`Self::compile`].
+    pub(crate) fn in_precision(&self, graph: Graph, options: &Options) -> Result<Graph> {
+        if options.precision == Precision::Fp32 {
+            if !options.keep_fp32.is_empty() || !options.samples.is_empty() {
+                log::warn!("layers to keep in FP32 and samples matter only with FP16 precision");
+            }
+            return Ok(graph);
+        }
+        let samples = Signature::new(self, &graph).arrange_samples(&options.samples)?;
+        umiak_passes::to_half(&graph, &HalfOptions { keep_fp32: options.keep_fp32.clone(), samples })
     }
 }
 
-/// The steps of [`Model::compile`] that follow the import.
-pub(crate) fn prepare(graph: Graph, options: &Options, target: Option<Target>) -> Result<Graph> {
-    prepare_for_opset(graph, options, target, None)
-}
-
-/// As [`prepare`], for an ONNX file that must not need more than `opset`.
-pub(crate) fn prepare_for_opset(
+/// Optimises the graph and places its quantization. An ONNX file must not need more than `highest_opset`.
+pub(crate) fn shaped_for(
     mut graph: Graph,
     options: &Options,
     target: Option<Target>,
-    opset: Option<u32>,
+    highest_opset: Option<u32>,
 ) -> Result<Graph> {
     if options.optimize {
         let target = match target {
@@ -102,18 +122,8 @@ pub(crate) fn prepare_for_opset(
         Some(Target::TensorRt | Target::OpenVino) => umiak_quant::Target::TensorRt,
         Some(Target::Rknn) => umiak_quant::Target::Rknn,
     };
-    let before_opset_13 = opset.is_some_and(|opset| opset < 13);
-    graph = umiak_quant::place(graph, PlaceOptions { target, before_opset_13 })?;
-    if options.precision == Precision::Fp32 {
-        if !options.keep_fp32.is_empty() || !options.samples.is_empty() {
-            log::warn!("layers to keep in FP32 and samples matter only with FP16 precision");
-        }
-        return Ok(graph);
-    }
-    let inputs = TensorInfo::list(&graph, graph.inputs());
-    let samples = options.samples.iter().map(|feed| arrange(&inputs, feed).context(|| "sample"));
-    let half = HalfOptions { keep_fp32: options.keep_fp32.clone(), samples: samples.collect::<Result<_>>()? };
-    umiak_passes::to_half(&graph, &half)
+    let before_opset_13 = highest_opset.is_some_and(|opset| opset < 13);
+    umiak_quant::place(graph, PlaceOptions { target, before_opset_13 })
 }
 
 pub(crate) fn import_options(options: &Options) -> Result<ImportOptions> {
@@ -131,16 +141,4 @@ pub(crate) fn import_options(options: &Options) -> Result<ImportOptions> {
         custom_ops: options.custom_ops.iter().map(custom_op).collect::<Result<_>>()?,
         seeded_weights: options.seeded_weights,
     })
-}
-
-/// Refuses to write to `output` if it is one of `inputs`, under any spelling or link.
-pub(crate) fn refuse_to_overwrite(output: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let Ok(resolved) = output.canonicalize() else { return Ok(()) };
-    if resolved.is_dir() {
-        bail!(Input, "the output {} is a folder; give a file name", output.display());
-    }
-    if inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == resolved)) {
-        bail!(Input, "the output {} is one of the inputs; choose another path", output.display());
-    }
-    Ok(())
 }

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use umiak_ir::Result;
+use umiak_ir::{Graph, Result};
 use umiak_onnx::Opset;
 
-use crate::model::{prepare_for_opset, refuse_to_overwrite};
+use crate::model::shaped_for;
+use crate::outputs::refuse_to_overwrite;
 use crate::{Model, Options};
 
 /// The runtime that an ONNX file is shaped for. Every target gets standard ONNX.
@@ -53,7 +54,33 @@ pub struct Onnx {
 
 impl Model {
     /// Converts the model to ONNX. The same model and options always give the same bytes.
+    ///
+    /// ```
+    /// use umiak::{OnnxOptions, Options, Precision};
+    ///
+    /// # let model = umiak::Model::open("../../examples/stripes")?;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("half.onnx");
+    /// let mut options = Options::default();
+    /// options.precision = Precision::Fp16;
+    /// let mut onnx = OnnxOptions::default();
+    /// onnx.opset = Some(13);
+    ///
+    /// model.to_onnx(&options, &onnx)?.save(path)?;
+    /// # Ok::<(), umiak::Error>(())
+    /// ```
     pub fn to_onnx(&self, options: &Options, onnx: &OnnxOptions) -> Result<Onnx> {
+        let mut graph = self.import(options)?;
+        if onnx.calibration_cache {
+            graph = umiak_quant::strip(&graph)?;
+        }
+        let highest_opset = onnx.opset.filter(|_| !onnx.raise_opset);
+        let graph = shaped_for(graph, options, Some(onnx.target), highest_opset)?;
+        self.export(&self.in_precision(graph, options)?, onnx)
+    }
+
+    /// Takes a graph that was compiled for `onnx.target`.
+    pub(crate) fn export(&self, graph: &Graph, onnx: &OnnxOptions) -> Result<Onnx> {
         let opset = match onnx.opset {
             Some(opset) if onnx.raise_opset => Opset::AtLeast(opset),
             Some(opset) => Opset::Exactly(opset),
@@ -65,13 +92,7 @@ impl Model {
             Target::OpenVino => umiak_onnx::Target::OpenVino,
             Target::Rknn => umiak_onnx::Target::Rknn,
         };
-        let mut graph = self.import(options)?;
-        if onnx.calibration_cache {
-            graph = umiak_quant::strip(&graph)?;
-        }
-        let highest_opset = onnx.opset.filter(|_| !onnx.raise_opset);
-        let graph = prepare_for_opset(graph, options, Some(onnx.target), highest_opset)?;
-        let model = umiak_onnx::export(&graph, opset, target)?;
+        let model = umiak_onnx::export(graph, opset, target)?;
         let calibration_cache =
             onnx.calibration_cache.then(|| umiak_quant::calibration_cache(model.ranges())).transpose()?;
         Ok(Onnx {

@@ -1,12 +1,17 @@
 //! Made-up inputs that a model accepts.
 
 use fastrand::Rng;
-use umiak_ir::{DType, ErrorKind, Graph, Op, Result, Tensor, Uses, Value, error, specialize};
+use umiak_ir::{
+    DType, ErrorKind, Graph, Op, Port, Result, Tensor, Uses, Value, element_count, ensure, error, specialize,
+};
 
 /// Extents to try on the dynamic axes after the first: for an image, its height and width. Most
 /// networks halve their input five times, and text recognisers need a height of 32 or 48.
 const EXTENTS: [[usize; 2]; 9] =
     [[64, 96], [96, 128], [48, 160], [48, 320], [32, 96], [32, 160], [224, 224], [640, 640], [4, 6]];
+
+/// For all inputs together. The shapes may come from a file, so they could be of any size.
+const MAX_ELEMENTS: usize = 1 << 30;
 
 /// Two sets of inputs whose dynamic axes differ, or one set if there are no such axes.
 pub(crate) fn two_sizes(graph: &Graph) -> Result<Vec<Vec<Tensor>>> {
@@ -14,7 +19,7 @@ pub(crate) fn two_sizes(graph: &Graph) -> Result<Vec<Vec<Tensor>>> {
     let in_pairs = || fitting_shapes(graph, 2);
     let second = in_pairs().nth(1).or_else(|| in_pairs().next()).or_else(|| fitting_shapes(graph, 1).nth(1));
     let sizes = [first.clone()].into_iter().chain(second.filter(|second| *second != first));
-    Ok(sizes.zip(1..).map(|(shapes, seed)| with_shapes(graph, &shapes, seed)).collect())
+    sizes.zip(1..).map(|(shapes, seed)| with_shapes(graph, &shapes, seed)).collect()
 }
 
 fn no_size_fits() -> umiak_ir::Error {
@@ -45,11 +50,17 @@ pub(crate) fn fitting_shapes(graph: &Graph, batch: usize) -> impl Iterator<Item 
 }
 
 /// Seeded values in the range that each input's use or name suggests.
-pub(crate) fn with_shapes(graph: &Graph, shapes: &[Vec<usize>], seed: u64) -> Vec<Tensor> {
+pub(crate) fn with_shapes(graph: &Graph, shapes: &[Vec<usize>], seed: u64) -> Result<Vec<Tensor>> {
+    let elements = shapes.iter().try_fold(0usize, |sum, shape| sum.checked_add(element_count(shape)?));
+    ensure!(
+        elements.is_some_and(|count| count <= MAX_ELEMENTS),
+        Input,
+        "inputs of the shapes {shapes:?} are too large to make up; the limit is 2^30 elements"
+    );
     let (mut rng, uses) = (Rng::with_seed(seed), graph.uses());
     let image = shapes.iter().find(|shape| shape.len() == 4).map_or([640, 640], |shape| [shape[2], shape[3]]);
     let steps = shapes.iter().filter_map(|shape| shape.get(1)).min().copied().unwrap_or(1).clamp(1, 8);
-    let fill = |(port, shape): (&umiak_ir::Port, &Vec<usize>)| {
+    let fill = |(port, shape): (&Port, &Vec<usize>)| {
         let dtype = graph.dtype(port.value);
         let bound = if dtype.is_integer() { index_bound(graph, &uses, port.value, 0) } else { None };
         let draw = |offset: usize| match (port.name.as_str(), bound) {
@@ -68,7 +79,7 @@ pub(crate) fn with_shapes(graph: &Graph, shapes: &[Vec<usize>], seed: u64) -> Ve
         };
         Tensor::new(shape, (0..shape.iter().product()).map(draw).collect()).cast(dtype)
     };
-    graph.inputs().iter().zip(shapes).map(fill).collect()
+    Ok(graph.inputs().iter().zip(shapes).map(fill).collect())
 }
 
 /// The smallest table that `value` indexes, directly or after a few rearrangements.

@@ -27,14 +27,22 @@ impl Tensor {
         Self::from_bytes(DType::of(T::DTYPE), shape, bytemuck::cast_slice(values).to_vec())
     }
 
-    /// Takes over little-endian bytes without copying them. A bool is one byte, 0 or 1.
+    /// Takes over little-endian bytes without copying them. A bool is one byte, which is true unless it is 0.
     pub fn from_bytes(
         dtype: DType,
         shape: &[usize],
         bytes: impl AsRef<[u8]> + Send + 'static,
     ) -> Result<Self> {
         let tensor = umiak_ir::Tensor::from_bytes(dtype.stored(), shape, bytes::Bytes::from_owner(bytes));
-        tensor.map(Self).map_err(|error| error.with_kind(ErrorKind::Input)).context(|| "bad tensor")
+        let tensor = tensor.map_err(|error| error.with_kind(ErrorKind::Input)).context(|| "bad tensor")?;
+        // Kernels rely on 0 and 1, but NumPy lets a bool array hold any byte.
+        if dtype == DType::Bool && tensor.bytes().iter().any(|&byte| byte > 1) {
+            return Ok(Self(umiak_ir::Tensor::from_bools(
+                shape,
+                tensor.bytes().iter().map(|&byte| byte != 0),
+            )));
+        }
+        Ok(Self(tensor))
     }
 
     /// The type of the elements.

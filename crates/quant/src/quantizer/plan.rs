@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use umiak_ir::{Builder, DType, Graph, Node, Op, Result, Tensor, Value};
+use umiak_ir::{Builder, DType, Graph, Node, Op, Result, Tensor, Value, bail};
 
 use super::channels::{corrected_bias, equalize};
 use crate::cache::with_ranges;
@@ -25,6 +25,25 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Refuses numbers that calibration cannot have given, as in a damaged file.
+    pub fn check(&self) -> Result<()> {
+        let is_range = |range: &f32| range.is_finite() && *range >= 0.0;
+        let ranges = self.ranges.iter().map(|(name, range)| (name, is_range(range)));
+        let by_channel = self.channel_ranges.iter().map(|(name, ranges)| (name, ranges.iter().all(is_range)));
+        let means =
+            self.channel_means.iter().map(|(name, means)| (name, means.iter().all(|mean| mean.is_finite())));
+        if let Some((name, _)) = ranges.chain(by_channel).chain(means).find(|&(_, is_sound)| !is_sound) {
+            bail!(Model, "a number for `{name}` is out of range");
+        }
+        Ok(())
+    }
+
+    /// A layer of the plan that the optimized float graph lacks.
+    pub fn absent_layer(&self, graph: &Graph) -> Option<&String> {
+        let present: BTreeSet<_> = candidates(graph).into_iter().map(|layer| &layer.origin.output).collect();
+        self.layers.iter().find(|layer| !present.contains(layer))
+    }
+
     /// Quantizes the optimized float graph. Weights get a step for each output channel.
     pub fn apply(&self, graph: &Graph) -> Result<Graph> {
         with_ranges(graph, &|value| self.range(graph, value), &mut |r, node| {

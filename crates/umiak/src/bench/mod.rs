@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor, ensure, error, interrupt, kernels};
 
-use crate::backend::cuda_session;
-use crate::model::prepare;
-use crate::session::arrange;
+use crate::backend::Runner;
+use crate::signature::Signature;
 use crate::verify::difference;
 use crate::{Backend, Feed, Model, Options, TensorInfo, samples};
 pub(crate) use profile::Profile;
@@ -18,7 +17,6 @@ pub(crate) use sizes::{SizeRange, SizeReport};
 
 const LEAST_RUNS: usize = 5;
 const MOST_RUNS: usize = 20_000;
-const MOST_MADE_UP_ELEMENTS: usize = 1 << 30;
 /// Calibration runs on the CPU, so a large batch is cut down to this.
 const CALIBRATION_BATCH: usize = 4;
 
@@ -105,45 +103,22 @@ impl Series {
     }
 }
 
-/// The CUDA back end can tell more about itself than the others.
-enum Subject {
-    Cuda(Box<umiak_cuda::Session>),
-    Other(Box<dyn Executor>),
+fn timed_run(runner: &Runner, inputs: &[Tensor]) -> Result<Duration> {
+    let started = Instant::now();
+    let _outputs = runner.run(inputs)?;
+    Ok(started.elapsed())
 }
 
-impl Subject {
-    fn new(graph: Graph, backend: Backend, options: &Options) -> Result<Self> {
-        Ok(match backend {
-            Backend::Cuda => Self::Cuda(Box::new(cuda_session(&graph, options)?)),
-            _ => Self::Other(backend.executor(graph, options)?),
-        })
-    }
+fn latency(runner: &Runner, inputs: &[Tensor], duration: Duration) -> Result<Latency> {
+    let mut series = Series::new(duration);
+    while series.record(timed_run(runner, inputs)?) {}
+    series.finish()
+}
 
-    fn cuda(&self) -> Option<&umiak_cuda::Session> {
-        if let Self::Cuda(session) = self { Some(session) } else { None }
-    }
-
-    fn timed_run(&self, inputs: &[Tensor]) -> Result<(Vec<Tensor>, Duration)> {
-        let started = Instant::now();
-        let outputs = match self {
-            Self::Cuda(session) => session.run(inputs),
-            Self::Other(executor) => executor.run(inputs),
-        };
-        Ok((outputs?, started.elapsed()))
-    }
-
-    fn latency(&self, inputs: &[Tensor], duration: Duration) -> Result<Latency> {
-        let mut series = Series::new(duration);
-        while series.record(self.timed_run(inputs)?.1) {}
-        series.finish()
-    }
-
-    fn device_latency(&self, inputs: &[Tensor], duration: Duration) -> Result<Option<Latency>> {
-        let Some(session) = self.cuda() else { return Ok(None) };
-        let mut series = Series::new(duration);
-        session.time_on_device(inputs, |time| series.record(time))?;
-        series.finish().map(Some)
-    }
+fn device_latency(session: &umiak_cuda::Session, inputs: &[Tensor], duration: Duration) -> Result<Latency> {
+    let mut series = Series::new(duration);
+    session.time_on_device(inputs, |time| series.record(time))?;
+    series.finish()
 }
 
 pub(crate) fn measure(model: &Model, options: &Options, settings: &Settings) -> Result<Report> {
@@ -154,48 +129,41 @@ pub(crate) fn measure(model: &Model, options: &Options, settings: &Settings) -> 
     );
     let started = Instant::now();
     let mut imported = model.import(options)?;
-    let declared = TensorInfo::list(&imported, imported.inputs());
+    let signature = Signature::new(model, &imported);
+    let varied = sizes::varied_inputs(&settings.size_ranges, &signature.inputs)?;
     let inputs = if settings.feed.is_empty() {
-        made_up(&imported, &declared)?
+        made_up(&imported, &signature.inputs)?
     } else {
-        arrange(&declared, &settings.feed)?
+        signature.arrange(&settings.feed)?
     };
     if settings.quantizes {
-        imported = quantized(&imported, &declared, &inputs)?;
+        imported = quantized(&imported, &signature.inputs, &inputs)?;
     }
-    let graph = prepare(imported.clone(), options, settings.backend.target())?;
-    let subject = Subject::new(graph.clone(), settings.backend, options)?;
-    subject.timed_run(&inputs)?;
+    let graph = model.prepare(imported.clone(), options, settings.backend.target())?;
+    let runner = settings.backend.start(graph.clone(), options)?;
+    runner.run(&inputs)?;
     let first_result_ms = milliseconds(started.elapsed());
 
-    let device_latency = subject.device_latency(&inputs, settings.duration)?;
-    let latency = subject.latency(&inputs, settings.duration)?;
+    let cuda = runner.cuda();
+    let device_latency =
+        cuda.map(|session| device_latency(session, &inputs, settings.duration)).transpose()?;
+    let latency = latency(&runner, &inputs, settings.duration)?;
     let batch = inputs.first().and_then(|input| input.shape().first().copied()).unwrap_or(1);
-    let has_sizes = !settings.size_ranges.is_empty();
-    let given = |(info, input): (TensorInfo, &Tensor)| TensorInfo {
-        shape: input.shape().iter().copied().map(Some).collect(),
-        ..info
-    };
+    let measure_sizes = || sizes::measure(&runner, &imported, &inputs, &varied, settings.size_count);
+    // The peaks are read before the optional measurements, which need memory of their own.
     Ok(Report {
         backend: settings.backend.to_string(),
-        device: subject.cuda().map(umiak_cuda::Session::describe_device).transpose()?,
+        device: cuda.map(umiak_cuda::Session::describe_device).transpose()?,
+        inputs: TensorInfo::as_given(&imported, &inputs),
         first_result_ms,
         items_per_second: batch as f64 * 1e3 / device_latency.as_ref().unwrap_or(&latency).median_ms,
         latency,
         device_latency,
         peak_host_bytes: host_bytes("VmHWM"),
-        peak_device_bytes: subject
-            .cuda()
-            .map(|session| session.memory_bytes())
-            .transpose()?
-            .map(|(_, peak)| peak),
-        errors: settings
-            .checks
-            .then(|| errors(&imported, &inputs, &subject.timed_run(&inputs)?.0))
-            .transpose()?,
-        sizes: has_sizes.then(|| sizes::measure(&subject, &imported, &inputs, settings)).transpose()?,
-        profile: settings.profiles.then(|| Profile::measure(&subject, graph, &inputs)).transpose()?,
-        inputs: declared.into_iter().zip(&inputs).map(given).collect(),
+        peak_device_bytes: cuda.map(umiak_cuda::Session::memory_bytes).transpose()?.map(|(_, peak)| peak),
+        errors: settings.checks.then(|| errors(&imported, &inputs, &runner.run(&inputs)?)).transpose()?,
+        sizes: (!varied.is_empty()).then(measure_sizes).transpose()?,
+        profile: settings.profiles.then(|| Profile::measure(&runner, graph, &inputs)).transpose()?,
     })
 }
 
@@ -211,15 +179,7 @@ fn made_up(graph: &Graph, declared: &[TensorInfo]) -> Result<Vec<Tensor>> {
             )
         })
     };
-    random_inputs(graph, &declared.iter().map(shape).collect::<Result<Vec<_>>>()?, 0)
-}
-
-fn random_inputs(graph: &Graph, shapes: &[Vec<usize>], seed: u64) -> Result<Vec<Tensor>> {
-    let fits = |shape: &Vec<usize>| {
-        umiak_ir::element_count(shape).is_some_and(|count| count <= MOST_MADE_UP_ELEMENTS)
-    };
-    ensure!(shapes.iter().all(fits), Input, "a made-up input can have at most 2^30 elements");
-    Ok(samples::with_shapes(graph, shapes, seed))
+    samples::with_shapes(graph, &declared.iter().map(shape).collect::<Result<Vec<_>>>()?, 0)
 }
 
 fn quantized(graph: &Graph, declared: &[TensorInfo], inputs: &[Tensor]) -> Result<Graph> {

@@ -1,12 +1,14 @@
 //! Where the time of one run goes.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
 use serde::Serialize;
 use serde_json::json;
 use umiak_ir::{Evaluator, Graph, Result, Tensor};
 
-use super::{Subject, milliseconds};
+use super::milliseconds;
+use crate::backend::Runner;
 
 /// In the order of execution.
 #[derive(Serialize)]
@@ -29,8 +31,8 @@ pub(crate) struct Step {
 }
 
 impl Profile {
-    pub(super) fn measure(subject: &Subject, graph: Graph, inputs: &[Tensor]) -> Result<Self> {
-        let steps = match subject.cuda() {
+    pub(super) fn measure(runner: &Runner, graph: Graph, inputs: &[Tensor]) -> Result<Self> {
+        let steps = match runner.cuda() {
             Some(session) => session.profile(inputs)?,
             None => on_cpu(graph, inputs)?,
         };
@@ -47,7 +49,7 @@ impl Profile {
 
     /// The steps of each Paddle operator added up, the slowest first, with how many there were.
     pub fn by_operator(&self) -> Vec<(Step, usize)> {
-        let mut positions = std::collections::HashMap::new();
+        let mut positions = HashMap::new();
         let mut totals: Vec<(Step, usize)> = Vec::new();
         for step in &self.0 {
             let position = *positions.entry((&step.output, &step.kernel)).or_insert(totals.len());
@@ -69,7 +71,9 @@ impl Profile {
         for step in &self.0 {
             let (name, track, micros) =
                 (step.operators.join(" + "), u8::from(step.kernel.is_some()), step.ms * 1e3);
-            events.push(json!({"ph": "X", "name": name, "pid": 0, "tid": track, "ts": start, "dur": micros, "args": step}));
+            events.push(json!({
+                "ph": "X", "name": name, "pid": 0, "tid": track, "ts": start, "dur": micros, "args": step
+            }));
             start += micros;
         }
         json!({"traceEvents": events})

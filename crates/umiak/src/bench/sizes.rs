@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use umiak_ir::{Graph, Result, Tensor, ensure};
+use umiak_ir::{Graph, Result, Tensor, ensure, error};
 
-use super::{Latency, Settings, Subject, host_bytes, milliseconds, random_inputs};
-use crate::TensorInfo;
+use super::{Latency, host_bytes, milliseconds, timed_run};
+use crate::backend::Runner;
+use crate::{TensorInfo, samples};
 
 /// Each extent of the named input is `least + k * step`, up to `most`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,8 +33,8 @@ impl SizeRange {
     /// The position of its input.
     fn check(&self, declared: &[TensorInfo]) -> Result<usize> {
         let position = declared.iter().position(|input| input.name == self.name);
-        let position = position
-            .ok_or_else(|| umiak_ir::error!(Input, "--vary: the model has no input `{}`", self.name))?;
+        let position =
+            position.ok_or_else(|| error!(Input, "--vary: the model has no input `{}`", self.name))?;
         let input = &declared[position];
         [&self.least, &self.most].iter().try_for_each(|shape| input.check(input.dtype, shape))?;
         ensure!(
@@ -54,31 +55,35 @@ impl SizeRange {
     }
 }
 
+/// Each range, checked, after the position of its input.
+pub(super) fn varied_inputs<'a>(
+    ranges: &'a [SizeRange],
+    declared: &[TensorInfo],
+) -> Result<Vec<(usize, &'a SizeRange)>> {
+    ranges.iter().map(|range| Ok((range.check(declared)?, range))).collect()
+}
+
 pub(super) fn measure(
-    subject: &Subject,
+    runner: &Runner,
     graph: &Graph,
     inputs: &[Tensor],
-    settings: &Settings,
+    varied: &[(usize, &SizeRange)],
+    calls: usize,
 ) -> Result<SizeReport> {
-    let declared = &TensorInfo::list(graph, graph.inputs());
-    let positions: Vec<_> =
-        settings.size_ranges.iter().map(|range| range.check(declared)).collect::<Result<_>>()?;
-    let calls = settings.size_count;
     let mut shapes: Vec<_> = inputs.iter().map(|input| input.shape().to_vec()).collect();
     let (mut extras, mut host, mut device) = (Vec::new(), Vec::new(), Vec::new());
     for call in 1..=calls {
-        for (range, &position) in settings.size_ranges.iter().zip(&positions) {
+        for &(position, range) in varied {
             // Inputs with equal ranges draw equal sizes, as tokens and their mask must.
             shapes[position] = range.draw(&mut fastrand::Rng::with_seed(call as u64));
         }
-        let inputs = random_inputs(graph, &shapes, 0)?;
-        let (first, again) = (subject.timed_run(&inputs)?.1, subject.timed_run(&inputs)?.1);
+        let inputs = samples::with_shapes(graph, &shapes, 0)?;
+        let (first, again) = (timed_run(runner, &inputs)?, timed_run(runner, &inputs)?);
         extras.push(first.saturating_sub(again));
         if call.is_multiple_of(calls.div_ceil(10)) {
             host.extend(host_bytes("VmRSS"));
-            device.extend(
-                subject.cuda().map(|session| session.memory_bytes()).transpose()?.map(|(now, _)| now),
-            );
+            let memory = runner.cuda().map(umiak_cuda::Session::memory_bytes).transpose()?;
+            device.extend(memory.map(|(now, _)| now));
         }
     }
     let most_extra_ms = milliseconds(extras.iter().copied().max().unwrap_or(Duration::ZERO));

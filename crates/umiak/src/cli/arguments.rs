@@ -1,6 +1,6 @@
 //! The arguments that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use umiak_ir::Result;
@@ -34,12 +34,13 @@ fn custom_op(text: &str) -> Result<(String, String), String> {
     named(text, "PADDLE=DOMAIN.OP, as in my_op=com.example.MyOp")
 }
 
+pub fn open_model(model: &Path, weights: Option<&Path>) -> Result<Model> {
+    if weights.is_some() { Model::from_files(model, weights) } else { Model::open(model) }
+}
+
 impl ModelArguments {
     pub fn open(&self) -> Result<Model> {
-        match &self.weights {
-            Some(weights) => Model::from_files(&self.model, Some(weights)),
-            None => Model::open(&self.model),
-        }
+        open_model(&self.model, self.weights.as_deref())
     }
 
     pub fn options(&self) -> Options {
@@ -84,6 +85,11 @@ impl CompileArguments {
             ..self.model.options()
         };
         Ok((model, options))
+    }
+
+    /// The files that [`Self::open`] read.
+    pub fn files(&self, model: &Model) -> Vec<PathBuf> {
+        [model.files(), &self.sample].concat()
     }
 }
 

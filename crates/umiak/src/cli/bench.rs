@@ -8,11 +8,12 @@ use std::time::Duration;
 use umiak_ir::{Result, write_atomically};
 
 use super::arguments::{CompileArguments, InputArguments};
-use super::shapes::{named, shape};
+use super::shapes::{bounds, fixed_shape, named};
 use super::terminal::{self, byte_size, table};
+use super::timeout::{Timeout, seconds};
 use crate::Backend;
 use crate::bench::{self, Latency, Profile, Report, Settings, SizeRange, SizeReport};
-use crate::model::refuse_to_overwrite;
+use crate::outputs::refuse_to_overwrite;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -60,27 +61,22 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    timeout: Timeout,
+    #[command(flatten)]
     compile: CompileArguments,
-}
-
-fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
 fn size_range(text: &str) -> Result<SizeRange, String> {
     const FORM: &str = "NAME=MIN:MAX[:STEP], as in x=1x3x48x80:8x3x48x640";
-    let (name, bounds) = named(text, FORM)?;
-    let fixed = |text| {
-        shape(text)?.into_iter().collect::<Option<Vec<_>>>().ok_or(format!("`{text}` has a free axis"))
-    };
-    let (least, most, step) = match bounds.split(':').collect::<Vec<_>>()[..] {
+    let (name, range) = named(text, FORM)?;
+    let (least, most, step) = match bounds(&range)[..] {
         [least, most] => (least, most, "1"),
         [least, most, step] => (least, most, step),
         _ => return Err(format!("expected {FORM}")),
     };
     let step: NonZeroUsize =
         step.trim().parse().map_err(|_| format!("the step `{step}` is not a positive number"))?;
-    Ok(SizeRange { name, least: fixed(least)?, most: fixed(most)?, step: step.get() })
+    Ok(SizeRange { name, least: fixed_shape(least)?, most: fixed_shape(most)?, step: step.get() })
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -88,7 +84,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
     options.seeded_weights = arguments.seeded_weights;
     options.tune = !arguments.no_tune;
     if let Some(path) = &arguments.trace {
-        refuse_to_overwrite(path, &[arguments.inputs.files(&model), model.files().to_vec()].concat())?;
+        refuse_to_overwrite(
+            path,
+            &[arguments.inputs.files(&model), arguments.compile.files(&model)].concat(),
+        )?;
     }
     let settings = Settings {
         backend: arguments.backend,
@@ -100,7 +99,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         size_ranges: arguments.vary,
         size_count: arguments.sizes.get(),
     };
-    let mut report = bench::measure(&model, &options, &settings)?;
+    let mut report = arguments.timeout.bound(|| bench::measure(&model, &options, &settings))?;
     if let (Some(path), Some(profile)) = (&arguments.trace, &report.profile) {
         write_atomically(path, |file| {
             Ok(serde_json::to_writer(file, &profile.chrome_trace()).map_err(io::Error::from)?)

@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use umiak_ir::Result;
 
 use super::arguments::CompileArguments;
-use super::shapes::{named, shape};
+use super::shapes::{bounds, fixed_shape, named, numbers};
 use super::terminal;
-use crate::model::refuse_to_overwrite;
+use crate::outputs::refuse_to_overwrite;
 use crate::{EngineOptions, InputRange};
 
 const EXAMPLES: &str = "\
@@ -70,6 +69,11 @@ impl EngineArguments {
 pub fn run(arguments: Arguments) -> Result<()> {
     let started = Instant::now();
     let (model, options) = arguments.compile.open()?;
+    let engine_options = arguments.engine.options();
+    if let Some(output) = &arguments.output {
+        let sources = [model.engine_sources(&engine_options), arguments.compile.files(&model)].concat();
+        refuse_to_overwrite(output, &sources)?;
+    }
     let plan = std::thread::scope(|scope| {
         if arguments.output.is_some() {
             // The library takes a while to load, so it does that while the model is compiled.
@@ -81,10 +85,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
         terminal::print(plan.to_string().trim_end())?;
     }
     let Some(output) = arguments.output else { return Ok(()) };
-    refuse_to_overwrite(&output, &[model.files(), &arguments.compile.sample].concat())?;
+    let profiles = model.profiles(&plan, &engine_options)?;
 
-    let bar = progress_bar();
-    let built = model.build_plan(&plan, &arguments.engine.options(), &|phase, step, steps| {
+    let bar = terminal::progress_bar("{spinner} {elapsed} {wide_msg}").with_message("Defining the network");
+    bar.enable_steady_tick(Duration::from_millis(200));
+    let built = model.build_plan(&plan, profiles, &engine_options, &|phase, step, steps| {
         bar.set_message(format!("{} ({step}/{steps})", terminal::escape(phase)));
     });
     bar.finish_and_clear();
@@ -101,22 +106,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-fn progress_bar() -> ProgressBar {
-    if !terminal::shows_progress() {
-        return ProgressBar::hidden();
-    }
-    let style =
-        ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}").expect("the template is valid");
-    let bar = ProgressBar::new_spinner().with_style(style).with_message("Defining the network");
-    bar.enable_steady_tick(Duration::from_millis(200));
-    bar
-}
-
 /// One bound stands for all three.
 fn range(text: &str, bound: impl Fn(&str) -> Result<Vec<i64>, String>) -> Result<InputRange, String> {
     const FORM: &str = "NAME=MIN:OPT:MAX, as in x=1x3x32x32:1x3x640x640:8x3x960x960";
-    let (name, bounds) = named(text, FORM)?;
-    match &bounds.split([':', '：']).map(bound).collect::<Result<Vec<_>, _>>()?[..] {
+    let (name, range) = named(text, FORM)?;
+    match &bounds(&range).into_iter().map(bound).collect::<Result<Vec<_>, _>>()?[..] {
         [only] => Ok(InputRange::new(name, only, only, only)),
         [min, opt, max] => Ok(InputRange::new(name, min, opt, max)),
         _ => Err(format!("expected {FORM}")),
@@ -124,21 +118,11 @@ fn range(text: &str, bound: impl Fn(&str) -> Result<Vec<i64>, String>) -> Result
 }
 
 fn shape_range(text: &str) -> Result<InputRange, String> {
-    range(text, |bound| {
-        let extents = shape(bound)?.into_iter().map(|extent| extent.map(|extent| extent as i64));
-        extents
-            .collect::<Option<_>>()
-            .ok_or_else(|| format!("`{bound}` has a free axis, but a bound needs numbers"))
-    })
+    range(text, |bound| Ok(fixed_shape(bound)?.into_iter().map(|extent| extent as i64).collect()))
 }
 
 fn value_range(text: &str) -> Result<InputRange, String> {
-    range(text, |bound| {
-        let numbers = bound.trim().trim_matches(['[', ']', '(', ')']).split([',', 'x']).map(str::trim);
-        numbers
-            .map(|number| number.parse().map_err(|_| format!("`{number}` is not a whole number")))
-            .collect()
-    })
+    range(text, numbers)
 }
 
 /// The unit is required, because trtexec counts in megabytes and Paddle in bytes.

@@ -1,6 +1,5 @@
 //! `umiak convert`
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -8,7 +7,7 @@ use umiak_ir::{AtomicFile, Result, ensure};
 
 use super::arguments::CompileArguments;
 use super::terminal;
-use crate::model::refuse_to_overwrite;
+use crate::outputs::{destination, refuse_to_overwrite, stage};
 use crate::{OnnxOptions, Target};
 
 const EXAMPLES: &str = "\
@@ -45,20 +44,21 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let Arguments { output, opset, target, external_data, calibration_cache: cache_path, compile } =
         arguments;
     let (model, options) = compile.open()?;
-    refuse_to_overwrite(&output, &compile.sample)?;
+    let sources = compile.files(&model);
+    refuse_to_overwrite(&output, &sources)?;
+    if let Some(path) = &cache_path {
+        refuse_to_overwrite(path, &sources)?;
+        let is_output = destination(path)? == destination(&output)?;
+        ensure!(!is_output, Input, "the calibration cache and the ONNX file need different paths");
+    }
     let calibration_cache = cache_path.is_some();
     let onnx_options =
         OnnxOptions { opset, target, external_data, calibration_cache, ..OnnxOptions::default() };
     let onnx = model.to_onnx(&options, &onnx_options)?;
 
     // Staged first, so that a cache that cannot be written leaves the ONNX file as it was too.
-    let mut cache = None;
-    if let Some((path, text)) = cache_path.as_ref().zip(onnx.calibration_cache()) {
-        refuse_to_overwrite(path, &[model.files(), &compile.sample].concat())?;
-        let is_output = std::path::absolute(path)? == std::path::absolute(&output)?;
-        ensure!(!is_output, Input, "the calibration cache and the ONNX file need different paths");
-        cache.insert(AtomicFile::create(path)?).write_all(text.as_bytes())?;
-    }
+    let cache = cache_path.as_ref().zip(onnx.calibration_cache());
+    let cache = cache.map(|(path, text)| stage(path, text)).transpose()?;
     let mut files = onnx.save(&output)?;
     cache.map(AtomicFile::commit).transpose()?;
     files.extend(cache_path);

@@ -3,6 +3,7 @@
 mod arguments;
 mod shapes;
 mod terminal;
+mod timeout;
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 use log::LevelFilter;
 use umiak_ir::{ErrorKind, Result, interrupt};
+
+pub use self::terminal::escape_message;
 
 /// Each row names a module that has a `clap::Args` struct `Arguments` and `fn run(Arguments) -> Result<()>`.
 /// The struct's doc comment is the command's help.
@@ -83,7 +86,7 @@ struct CommandLine {
 const REFUSED: u8 = 1;
 /// What shells report for a program that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
-/// How long Ctrl-C waits for work to stop by itself and remove its temporary files.
+/// How long Ctrl-C and `--timeout` wait for work to stop by itself and remove its temporary files.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// Runs a command line, whose first word is the program's name, and gives the exit status.

@@ -7,6 +7,7 @@ use umiak_ir::{Result, error};
 use super::arguments::CompileArguments;
 use super::build::EngineArguments;
 use super::terminal;
+use crate::Model;
 use crate::triton::{Package, Runtime};
 
 const EXAMPLES: &str = "\
@@ -46,21 +47,27 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let (model, options) = arguments.compile.open()?;
-    let folder_name = || {
-        let file = model.files().first()?.canonicalize().ok()?;
-        let is_archive = file.extension().is_some_and(|extension| extension == "tar");
-        Some(if is_archive { file.file_stem() } else { file.parent()?.file_name() }?.to_str()?.to_owned())
-    };
+    let engine = arguments.engine.options();
+    let name = arguments.name.or_else(|| folder_name(&model));
     let package = Package {
-        name: arguments.name.or_else(folder_name).ok_or_else(|| error!(Input, "give the model a --name"))?,
+        name: name.ok_or_else(|| error!(Input, "give the model a --name"))?,
+        max_batch_size: arguments.max_batch_size.into(),
+        sources: [model.engine_sources(&engine), arguments.compile.files(&model)].concat(),
         runtime: match arguments.backend {
             TritonBackend::Onnxruntime => Runtime::OnnxRuntime,
-            TritonBackend::Tensorrt => Runtime::TensorRt(arguments.engine.options()),
+            TritonBackend::Tensorrt => Runtime::TensorRt(engine),
         },
-        max_batch_size: arguments.max_batch_size.into(),
     };
     let (folder, batch) = model.package(&arguments.output, &options, &package)?;
     let batching = if batch == 0 { "no batching".into() } else { format!("batches of up to {batch}") };
     terminal::summary(format!("wrote {}, with {batching}", folder.display()));
     Ok(())
+}
+
+/// The name of the folder or archive that the model lies in.
+fn folder_name(model: &Model) -> Option<String> {
+    let file = model.files().first()?.canonicalize().ok()?;
+    let is_archive = file.extension().is_some_and(|extension| extension == "tar");
+    let name = if is_archive { file.file_stem()? } else { file.parent()?.file_name()? };
+    name.to_str().map(String::from)
 }

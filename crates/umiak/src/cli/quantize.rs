@@ -3,15 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use umiak_ir::{Context, Result, ensure};
 
+use super::arguments::open_model;
 use super::terminal;
-use crate::model::refuse_to_overwrite;
-use crate::{
-    Calibration, Feed, LayerError, Model, Options, QuantizeOptions, Quantized, TensorInfo, npy, session,
-};
+use super::timeout::Timeout;
+use crate::outputs::refuse_to_overwrite;
+use crate::signature::Signature;
+use crate::{Calibration, Feed, LayerError, Model, Options, QuantizeOptions, Quantized, npy};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,31 +47,20 @@ pub struct Arguments {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    timeout: Timeout,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let options = options(&arguments)?;
-    let model = match &arguments.weights {
-        Some(weights) => Model::from_files(&arguments.model, Some(weights))?,
-        None => Model::open(&arguments.model)?,
-    };
+    let model = open_model(&arguments.model, arguments.weights.as_deref())?;
     let files = sample_files(&arguments.data)?;
     if !arguments.output.is_dir() {
         refuse_to_overwrite(&arguments.output, &[&files, model.files()].concat())?;
     }
     let samples = read_samples(&model, &files)?;
 
-    let bar = if terminal::shows_progress() { ProgressBar::new(0) } else { ProgressBar::hidden() };
-    bar.set_style(
-        ProgressStyle::with_template("{msg:16} {wide_bar} {pos}/{len}").unwrap_or_else(|_| bar.style()),
-    );
-    let quantized = model.quantize(&samples, &options, |stage, done, all| {
-        bar.set_message(stage.to_owned());
-        bar.set_length(all as u64);
-        bar.set_position(done as u64);
-    });
-    bar.finish_and_clear();
-    let quantized = quantized?;
+    let quantized = arguments.timeout.bound(|| quantize_with_progress(&model, &samples, &options))?;
     let written = quantized.save(&arguments.output)?;
 
     if arguments.json {
@@ -88,6 +77,15 @@ pub fn run(arguments: Arguments) -> Result<()> {
         samples.len()
     ));
     Ok(())
+}
+
+fn quantize_with_progress(model: &Model, samples: &[Feed], options: &QuantizeOptions) -> Result<Quantized> {
+    let bar = terminal::progress_bar("{msg:16} {wide_bar} {pos}/{len}");
+    model.quantize(samples, options, |stage, done, all| {
+        bar.set_message(stage.to_owned());
+        bar.set_length(all as u64);
+        bar.set_position(done as u64);
+    })
 }
 
 fn options(arguments: &Arguments) -> Result<QuantizeOptions> {
@@ -124,10 +122,10 @@ fn sample_files(data: &Path) -> Result<Vec<PathBuf>> {
 /// Checks each sample here, where its file can be named.
 fn read_samples(model: &Model, files: &[PathBuf]) -> Result<Vec<Feed>> {
     let graph = model.import(&Options::default())?;
-    let (inputs, names) = (TensorInfo::list(&graph, graph.inputs()), model.input_names());
+    let (signature, names) = (Signature::new(model, &graph), model.input_names());
     let read = |file: &PathBuf| {
         let feed = npy::read_feed(file, &names)?;
-        session::arrange(&inputs, &feed).context(|| file.display())?;
+        signature.arrange(&feed).context(|| file.display())?;
         Ok(feed)
     };
     files.iter().map(read).collect()

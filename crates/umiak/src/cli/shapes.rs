@@ -14,27 +14,51 @@ pub fn named_shape(text: &str) -> Result<(String, Vec<Option<usize>>), String> {
     Ok((name, shape(&extents)?))
 }
 
-/// Parses `1x3x48x320`, `1,3,48,320` or `[1, 3, -1, -1]`. A free axis, typed as `-1`, `?` or `None`,
-/// gives `None`.
-pub fn shape(text: &str) -> Result<Vec<Option<usize>>, String> {
+/// Splits `MIN:OPT:MAX` and the like.
+pub fn bounds(text: &str) -> Vec<&str> {
+    text.split([':', '：']).collect()
+}
+
+/// The entries of `1x3x48`, `1,3,48`, `[1, 3, 48]`, `(1, 3, 48,)` or `[1 3 48]`, also with the punctuation
+/// of a Chinese keyboard.
+fn entries(text: &str) -> Vec<&str> {
+    const SEPARATORS: [char; 6] = ['x', 'X', '×', '*', ',', '，'];
+    const BRACKETS: [(char, char); 4] = [('[', ']'), ('(', ')'), ('（', '）'), ('【', '】')];
     let text = text.trim();
-    let brackets = [('[', ']'), ('(', ')')];
-    let inner = brackets.iter().find_map(|&(open, close)| text.strip_prefix(open)?.strip_suffix(close));
-    let inner = inner.unwrap_or(text).trim().trim_end_matches(',');
-    if inner.is_empty() {
-        return Ok(Vec::new());
+    let inner = BRACKETS.iter().find_map(|&(open, close)| text.strip_prefix(open)?.strip_suffix(close));
+    let inner = inner.unwrap_or(text).trim().trim_end_matches([',', '，']);
+    if inner.contains(SEPARATORS) {
+        inner.split(SEPARATORS).map(str::trim).collect()
+    } else {
+        inner.split_whitespace().collect()
     }
-    let extents = inner.split(['x', 'X', '×', ',', '，']).map(|extent| match extent.trim() {
-        "-1" | "?" | "None" => Ok(None),
+}
+
+/// A free axis, typed as `-1`, `?` or `None`, gives `None`.
+fn shape(text: &str) -> Result<Vec<Option<usize>>, String> {
+    let extent = |entry: &str| match entry {
+        "-1" | "?" | "？" | "None" => Ok(None),
         number => number.parse::<u32>().map(|extent| Some(extent as usize)).map_err(|_| {
             format!("`{number}` is not an extent; write shapes like 1x3x48x320, with -1 or ? for a free axis")
         }),
-    });
-    let shape = extents.collect::<Result<Vec<_>, _>>()?;
+    };
+    let shape = entries(text).into_iter().map(extent).collect::<Result<Vec<_>, _>>()?;
     match shape.len() {
         0..=MAX_RANK => Ok(shape),
         rank => Err(format!("rank {rank} is above the limit of {MAX_RANK}")),
     }
+}
+
+/// A shape with no free axis.
+pub fn fixed_shape(text: &str) -> Result<Vec<usize>, String> {
+    let extents: Option<_> = shape(text)?.into_iter().collect();
+    extents.ok_or_else(|| format!("`{text}` has a free axis, but a bound needs numbers"))
+}
+
+/// Whole numbers of either sign, listed like the extents of a shape.
+pub fn numbers(text: &str) -> Result<Vec<i64>, String> {
+    let number = |entry: &str| entry.parse().map_err(|_| format!("`{entry}` is not a whole number"));
+    entries(text).into_iter().map(number).collect()
 }
 
 #[cfg(test)]
@@ -43,8 +67,9 @@ mod tests {
 
     #[test]
     fn every_spelling_gives_the_same_shape() {
-        for text in ["1x3x?x-1", "1,3,-1,-1", "[1, 3, -1, -1]", " (1, 3, None, ?,) ", "1×3×?×?", "1，3，?，?"]
-        {
+        let plain =
+            ["1x3x?x-1", "1,3,-1,-1", "[1, 3, -1, -1]", " (1, 3, None, ?,) ", "[ 1  3 -1 -1]", "1*3*?*?"];
+        for text in plain.into_iter().chain(["1×3×?×?", "（1，3，？，？）"]) {
             assert_eq!(shape(text), Ok(vec![Some(1), Some(3), None, None]), "{text}");
         }
         assert_eq!(named_shape("a=b=[]"), Ok(("a=b".into(), vec![])));

@@ -4,13 +4,18 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use clap::builder::styling::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressStyle};
 use log::{Level, LevelFilter};
 use umiak_ir::{Result, error};
 
-/// Spells out control characters and those that reorder text, so that none acts on the terminal.
+/// Whether the character acts on a terminal: a control character, or one that reorders or breaks a line.
+fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out the characters that would act on the terminal.
 pub fn escape(text: &str) -> String {
-    let is_active =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
         if is_active(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
@@ -18,23 +23,24 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
-fn escape_lines(text: impl Display) -> String {
-    text.to_string().split('\n').map(escape).collect::<Vec<_>>().join("\n")
+/// Escapes an error or a warning. Its later lines are indented, so that a line break in a name cannot start
+/// what looks like another message.
+pub fn escape_message(text: impl Display) -> String {
+    text.to_string().replace("\n  ", "\n").split('\n').map(escape).collect::<Vec<_>>().join("\n  ")
 }
 
 /// Prints a command's result, and a line break, on standard output.
 pub fn print(text: impl Display) -> Result<()> {
-    write_output(format!("{}\n", escape_lines(text)).as_bytes())
+    let lines: String = text.to_string().split('\n').map(|line| escape(line) + "\n").collect();
+    write_output(lines.as_bytes())
 }
 
 /// Prints a command's result as JSON.
 pub fn print_json(data: &impl serde::Serialize) -> Result<()> {
     let text = serde_json::to_string_pretty(data).map_err(|cause| error!(Io, "{cause}"))?;
-    // JSON leaves these two ranges of control characters as they are.
-    let spell = |c: char| match c {
-        '\u{7f}'..='\u{9f}' | '\u{202a}'..='\u{202e}' => format!("\\u{:04x}", u32::from(c)),
-        _ => c.to_string(),
-    };
+    // JSON itself escapes only the control characters of ASCII, so a line break here is its own.
+    let spell =
+        |c: char| if is_active(c) && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     write_output(text.chars().chain(['\n']).map(spell).collect::<String>().as_bytes())
 }
 
@@ -54,9 +60,12 @@ pub fn summary(text: impl Display) {
     }
 }
 
-/// Whether to draw progress: only on a terminal, and not with `-q`.
-pub fn shows_progress() -> bool {
-    io::stderr().is_terminal() && log::log_enabled!(Level::Warn)
+/// A bar that shows only on a terminal, and not with `-q`. Dropping it clears it.
+pub fn progress_bar(template: &'static str) -> ProgressBar {
+    if !io::stderr().is_terminal() || !log::log_enabled!(Level::Warn) {
+        return ProgressBar::hidden();
+    }
+    ProgressBar::new(0).with_style(ProgressStyle::with_template(template).expect("the template is valid"))
 }
 
 /// Lines up rows of cells in columns, two spaces apart.
@@ -87,7 +96,7 @@ pub(super) fn report_error(error: impl Display) {
 /// `anstream` drops the colour when standard error is no terminal or `NO_COLOR` is set.
 fn report(label: &str, style: Style, text: impl Display) {
     // There is nowhere left to report a failure of standard error.
-    let _ = writeln!(anstream::stderr(), "{style}{label}{style:#}{}", escape_lines(text));
+    let _ = writeln!(anstream::stderr(), "{style}{label}{style:#}{}", escape_message(text));
 }
 
 struct Logger;
@@ -121,6 +130,11 @@ mod tests {
     #[test]
     fn control_characters_are_spelled_out_and_chinese_is_kept() {
         assert_eq!(escape("图\x1b[2J\r\u{9b}\u{202e}"), "图\\u{1b}[2J\\r\\u{9b}\\u{202e}");
+    }
+
+    #[test]
+    fn a_name_cannot_start_a_message() {
+        assert_eq!(escape_message("no `x\nwrote y`:\n  x"), "no `x\n  wrote y`:\n  x");
     }
 
     #[test]

@@ -1,11 +1,12 @@
 //! `umiak verify`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use umiak_ir::{Result, ensure};
 
 use super::arguments::{CompileArguments, InputArguments};
 use super::terminal::{self, table};
+use super::timeout::Timeout;
 use crate::{Backend, Difference, Feed, Model, Options, Trial, VerifyOptions, npy};
 
 const EXAMPLES: &str = "\
@@ -33,6 +34,8 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    timeout: Timeout,
+    #[command(flatten)]
     compile: CompileArguments,
 }
 
@@ -44,7 +47,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         expected: read_expected(&arguments.expect, &model, &options)?,
         tolerance: arguments.tolerance,
     };
-    let outcome = model.verify(&options, &verify)?;
+    let outcome = arguments.timeout.bound(|| model.verify(&options, &verify))?;
     if arguments.json {
         terminal::print_json(&outcome)?;
     } else {
@@ -67,9 +70,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
 fn read_expected(files: &[PathBuf], model: &Model, options: &Options) -> Result<Feed> {
     let names =
         if options.outputs.is_empty() { model.program.output_names() } else { options.outputs.clone() };
-    let is_archive =
-        |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"));
-    let arrays = files.iter().filter(|path| !is_archive(path)).count();
+    let arrays = files.iter().filter(|path| !npy::is_archive(path)).count();
     let outputs = names.len();
     ensure!(
         arrays == 0 || arrays == outputs,
@@ -79,14 +80,14 @@ fn read_expected(files: &[PathBuf], model: &Model, options: &Options) -> Result<
     let mut unread = names.iter().map(std::slice::from_ref);
     let mut expected = Feed::new();
     for path in files {
-        let names = if is_archive(path) { &names } else { unread.next().unwrap_or_default() };
+        let names = if npy::is_archive(path) { &names } else { unread.next().unwrap_or_default() };
         expected.extend(npy::read_feed(path, names)?);
     }
     Ok(expected)
 }
 
 fn describe(trial: &Trial) -> String {
-    let inputs: Vec<_> = trial.inputs.iter().map(ToString::to_string).collect();
+    let inputs: Vec<_> = trial.inputs.iter().map(|input| terminal::escape(&input.to_string())).collect();
     let mut text = format!("With {}:\n{}", inputs.join(", "), differences("output", &trial.outputs));
     if !trial.layers.is_empty() {
         text += &format!("\n\n{}", differences("layer", &trial.layers));

@@ -1,5 +1,7 @@
 //! Building a model as a TensorRT engine.
 
+mod paddle_trt;
+mod paddlex;
 mod range_files;
 mod ranges;
 
@@ -12,7 +14,7 @@ use umiak_ir::{Result, write_atomically};
 use umiak_tensorrt::{BuildOptions, Plan, Profile, Progress};
 
 use self::range_files::RangeFile;
-use crate::model::refuse_to_overwrite;
+use crate::outputs::refuse_to_overwrite;
 use crate::{Model, Options, Target};
 
 /// The least, the most common and the greatest of an input's shapes, or of its values.
@@ -62,8 +64,20 @@ pub struct Engine {
 
 impl Model {
     /// Builds one engine for the whole model. This needs the cargo feature `tensorrt` and NVIDIA's library.
+    ///
+    /// ```no_run
+    /// use umiak::{EngineOptions, InputRange, Model, Options};
+    ///
+    /// let mut engine = EngineOptions::default();
+    /// engine.shapes.push(InputRange::new("x", &[1, 3, 48, 16], &[1, 3, 48, 320], &[8, 3, 48, 2000]));
+    ///
+    /// let model = Model::open("ch_PP-OCRv4_rec_infer")?;
+    /// model.build_engine(&Options::default(), &engine)?.save("rec.engine")?;
+    /// # Ok::<(), umiak::Error>(())
+    /// ```
     pub fn build_engine(&self, options: &Options, engine: &EngineOptions) -> Result<Engine> {
-        self.build_plan(&self.layer_plan(options)?, engine, &|_, _, _| ())
+        let plan = self.layer_plan(options)?;
+        self.build_plan(&plan, self.profiles(&plan, engine)?, engine, &|_, _, _| ())
     }
 
     pub(crate) fn layer_plan(&self, options: &Options) -> Result<Plan> {
@@ -78,20 +92,28 @@ impl Model {
         ranges::profiles(plan, options, file)
     }
 
+    /// The files that building an engine reads.
+    pub(crate) fn engine_sources(&self, options: &EngineOptions) -> Vec<PathBuf> {
+        let found = RangeFile::beside(&self.program).map(|file| file.path);
+        self.files().iter().chain(&options.ranges_file).chain(&found).cloned().collect()
+    }
+
     pub(crate) fn build_plan(
         &self,
         plan: &Plan,
+        profiles: Vec<Profile>,
         options: &EngineOptions,
         progress: &Progress,
     ) -> Result<Engine> {
         let build = BuildOptions {
-            profiles: self.profiles(plan, options)?,
+            profiles,
             workspace: options.workspace,
             compute_capabilities: options.compute_capabilities.clone(),
         };
-        let found = RangeFile::beside(&self.program).map(|file| file.path);
-        let sources = self.files().iter().chain(&options.ranges_file).chain(&found).cloned().collect();
-        Ok(Engine { engine: umiak_tensorrt::build(plan, &build, progress)?, sources })
+        Ok(Engine {
+            engine: umiak_tensorrt::build(plan, &build, progress)?,
+            sources: self.engine_sources(options),
+        })
     }
 }
 

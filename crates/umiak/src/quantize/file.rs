@@ -8,10 +8,11 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use umiak_ir::{Context, Result, ensure, error, write_atomically};
 use umiak_paddle::Program;
+use umiak_quant::Plan;
 
 use super::Quantization;
 use crate::Model;
-use crate::model::refuse_to_overwrite;
+use crate::outputs::refuse_to_overwrite;
 
 const MAGIC: &[u8; 8] = b"UMIAK-Q8";
 const VERSION: u32 = 1;
@@ -50,14 +51,24 @@ pub(super) fn save(model: &Model, path: &Path) -> Result<PathBuf> {
     Ok(file)
 }
 
+pub(crate) fn is_stored_model(file: &Path) -> bool {
+    let mut start = [0; MAGIC.len()];
+    let has_start =
+        file.is_file() && File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    has_start && start == *MAGIC
+}
+
 /// The quantized model at `path`, or `None` if that is something else.
 pub(crate) fn open(path: &Path) -> Result<Option<Model>> {
     let file = file_for(path);
-    let mut start = [0; MAGIC.len()];
-    let has_start =
-        file.is_file() && File::open(&file).and_then(|mut file| file.read_exact(&mut start)).is_ok();
-    if !has_start || start != *MAGIC {
+    if !is_stored_model(&file) {
         return Ok(None);
+    }
+    if path.is_dir() && Program::open(path).is_ok() {
+        log::warn!(
+            "using the quantized {}; name the graph file beside it for the float model",
+            file.display()
+        );
     }
     let contents = fs::read(&file).context(|| file.display())?;
     parse(contents.into(), vec![file.clone()]).map(Some).context(|| file.display())
@@ -80,8 +91,8 @@ fn parse(mut rest: Bytes, files: Vec<PathBuf>) -> Result<Model> {
             .ok_or_else(truncated)
     };
     let (plan, graph, weights) = (section()?, section()?, section()?);
-    let plan =
-        serde_json::from_slice(&plan).map_err(|cause| error!(Model, "its ranges are damaged: {cause}"))?;
+    let plan = serde_json::from_slice::<Plan>(&plan).map_err(|cause| error!(Model, "{cause}"));
+    let plan = plan.and_then(|plan| plan.check().map(|()| plan)).context(|| "its ranges are damaged")?;
     let program = Program::from_bytes(graph, Some(weights).filter(|weights| !weights.is_empty()))?;
     Ok(Model { program, quantization: Some(Arc::new(Quantization { plan, files })) })
 }

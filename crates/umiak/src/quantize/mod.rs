@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Serialize;
-use umiak_ir::{Context, Graph, Result};
+use umiak_ir::{Graph, Result};
 use umiak_passes::OptimizeOptions;
 use umiak_quant::{CalibrateOptions, Method, Plan};
 
-pub(crate) use self::file::open;
-use crate::session::arrange;
-use crate::{Feed, Model, Options, TensorInfo};
+pub(crate) use self::file::{is_stored_model, open};
+use crate::signature::Signature;
+use crate::{Feed, Model, Options};
 
 /// How a tensor's range follows from its values in the samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
@@ -83,8 +83,16 @@ pub(crate) struct Quantization {
 
 impl Quantization {
     /// Quantizes the float program's graph.
-    pub fn apply(&self, imported: &Graph) -> Result<Graph> {
-        self.plan.apply(&with_layers_folded(imported)?)
+    pub fn apply(&self, imported: &Graph, options: &Options) -> Result<Graph> {
+        let graph = with_layers_folded(imported)?;
+        // A cut, or a shape that decides a branch, leaves layers out on purpose.
+        let is_whole = options.outputs.is_empty() && options.input_shapes.is_empty();
+        if let Some(layer) = self.plan.absent_layer(&graph).filter(|_| is_whole) {
+            log::warn!(
+                "the model has no layer `{layer}` to quantize, so one may stay in float; quantize it again"
+            );
+        }
+        self.plan.apply(&graph)
     }
 }
 
@@ -112,11 +120,7 @@ impl Model {
         mut progress: impl FnMut(&str, usize, usize),
     ) -> Result<Quantized> {
         let graph = with_layers_folded(&self.import(&Options::default())?)?;
-        let inputs = TensorInfo::list(&graph, graph.inputs());
-        let arranged = |(index, feed): (usize, &Feed)| {
-            arrange(&inputs, feed).context(|| format!("sample {}", index + 1))
-        };
-        let samples: Vec<_> = samples.iter().enumerate().map(arranged).collect::<Result<_>>()?;
+        let samples = Signature::new(self, &graph).arrange_samples(samples)?;
         let method = match options.calibration {
             Calibration::MinMax => Method::MinMax,
             Calibration::Percentile => Method::Percentile(options.percentile),

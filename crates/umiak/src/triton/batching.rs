@@ -1,6 +1,6 @@
 //! Whether a server may join requests along the first axis.
 
-use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor, kernels};
+use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor, interrupt, kernels};
 
 use crate::samples;
 use crate::verify::difference::measure;
@@ -22,23 +22,28 @@ pub fn obstacle(graph: &Graph) -> Result<Option<String>> {
     let Some(shapes) = samples::fitting_shapes(graph, 1).next().filter(|shapes| !shapes.is_empty()) else {
         return Ok(Some("no usual input size suits the model, so it could not be tried".into()));
     };
-    let evaluator = Evaluator::new(graph.clone()).with_max_iterations(MAX_ITERATIONS);
-    let [first, second] = [1, 2].map(|seed| samples::with_shapes(graph, &shapes, seed));
-    let both: Vec<_> = first.iter().zip(&second).filter_map(|(a, b)| joined(a, b)).collect();
-    let runs: Result<Vec<_>> = [first, second, both].iter().map(|inputs| evaluator.run(inputs)).collect();
-    umiak_ir::interrupt::check()?;
-    let runs = match runs {
+    let runs = alone_and_together(graph, &shapes);
+    interrupt::check()?;
+    let [first, second, both] = match runs {
         Ok(runs) => runs,
         Err(error) => return Ok(Some(format!("a trial run failed ({error})"))),
     };
     let is_row_by_row = |index: usize| {
-        let apart = joined(&runs[0][index], &runs[1][index]);
-        apart.is_some_and(|apart| measure(&runs[2][index], &apart).is_ok_and(|(error, _)| error <= TOLERANCE))
+        let apart = joined(&first[index], &second[index]);
+        apart.is_some_and(|apart| measure(&both[index], &apart).is_ok_and(|(error, _)| error <= TOLERANCE))
     };
     let mixed = (0..graph.outputs().len()).find(|&index| !is_row_by_row(index));
     Ok(mixed.map(|index| {
         format!("{} does not have one independent row for each request", graph.outputs()[index].name)
     }))
+}
+
+/// The outputs for two made-up requests, and for both as one batch.
+fn alone_and_together(graph: &Graph, shapes: &[Vec<usize>]) -> Result<[Vec<Tensor>; 3]> {
+    let evaluator = Evaluator::new(graph.clone()).with_max_iterations(MAX_ITERATIONS);
+    let (first, second) = (samples::with_shapes(graph, shapes, 1)?, samples::with_shapes(graph, shapes, 2)?);
+    let both: Vec<_> = first.iter().zip(&second).filter_map(|(a, b)| joined(a, b)).collect();
+    Ok([evaluator.run(&first)?, evaluator.run(&second)?, evaluator.run(&both)?])
 }
 
 /// Two tensors of one row each, as one batch.

@@ -3,13 +3,14 @@
 mod batching;
 mod config;
 
-use std::io::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use umiak_ir::{Graph, Result, ensure, write_atomically};
+use umiak_ir::{Graph, Result, ensure};
 use umiak_tensorrt::Profile;
 
-use crate::{EngineOptions, Model, OnnxOptions, Options, Target};
+use crate::outputs::{refuse_to_overwrite, stage};
+use crate::{Engine, EngineOptions, Model, Onnx, OnnxOptions, Options, Target};
 
 /// What Triton runs the model with.
 pub(crate) enum Runtime {
@@ -23,6 +24,8 @@ pub(crate) struct Package {
     pub runtime: Runtime,
     /// 0 turns dynamic batching off.
     pub max_batch_size: usize,
+    /// The files that were read, which must not be replaced.
+    pub sources: Vec<PathBuf>,
 }
 
 impl Model {
@@ -39,33 +42,68 @@ impl Model {
             Path::new(name).file_name().is_some_and(|last| last == name.as_str()) && !name.starts_with('.');
         ensure!(is_plain, Input, "`{name}` cannot name a folder in the repository; give another --name");
         let folder = repository.join(name);
-
-        let (platform, graph, max_batch_size) = match &package.runtime {
-            Runtime::OnnxRuntime => {
-                let graph = self.compile(options, Some(Target::OnnxRuntime))?;
-                let onnx = self.to_onnx(options, &OnnxOptions::default())?;
-                let max_batch_size = allowed_batch(&graph, package.max_batch_size)?;
-                onnx.save(folder.join("1/model.onnx"))?;
-                ("onnxruntime_onnx", graph, max_batch_size)
-            }
-            Runtime::TensorRt(engine) => {
-                ensure!(
-                    cfg!(feature = "tensorrt-enterprise"),
-                    Unavailable,
-                    "Triton cannot load TensorRT-RTX engines; build Umiak with the cargo feature \
-                     tensorrt-enterprise, or use --backend onnxruntime"
-                );
-                let plan = self.layer_plan(options)?;
-                let graph = plan.graph()?;
-                let in_profile = self.profiles(&plan, engine)?.first().map_or(0, largest_batch);
-                let max_batch_size = allowed_batch(&graph, package.max_batch_size.min(in_profile))?;
-                self.build_plan(&plan, engine, &|_, _, _| ())?.save(folder.join("1/model.plan"))?;
-                ("tensorrt_plan", graph, max_batch_size)
-            }
+        let (platform, file_name) = match package.runtime {
+            Runtime::OnnxRuntime => ("onnxruntime_onnx", "model.onnx"),
+            Runtime::TensorRt(_) => ("tensorrt_plan", "model.plan"),
         };
-        let text = config::text(name, platform, max_batch_size, &graph);
-        write_atomically(&folder.join("config.pbtxt"), |file| Ok(file.write_all(text.as_bytes())?))?;
-        Ok((folder, max_batch_size))
+        let (config_path, model_path) = (folder.join("config.pbtxt"), folder.join("1").join(file_name));
+        refuse_to_overwrite(&config_path, &package.sources)?;
+        refuse_to_overwrite(&model_path, &package.sources)?;
+
+        let (graph, max_batch_size, product) = match &package.runtime {
+            Runtime::OnnxRuntime => self.for_onnx_runtime(options, package.max_batch_size)?,
+            Runtime::TensorRt(engine) => self.for_tensorrt(options, engine, package.max_batch_size)?,
+        };
+        // The config is staged first, so that a full disk cannot pair a new model with an old config.
+        let config = stage(&config_path, &config::text(name, platform, max_batch_size, &graph));
+        let written = config.and_then(|config| product.save(&model_path).and_then(|()| config.commit()));
+        if written.is_err() {
+            // Triton does not start with a model's folder that is empty. Only empty ones can be removed.
+            let _ = fs::remove_dir(folder.join("1"));
+            let _ = fs::remove_dir(&folder);
+        }
+        written.map(|()| (folder, max_batch_size))
+    }
+
+    /// The graph whose inputs and outputs Triton sees, the batch size that it allows, and the file.
+    fn for_onnx_runtime(&self, options: &Options, wanted_batch: usize) -> Result<(Graph, usize, Product)> {
+        let graph = self.compile(options, Some(Target::OnnxRuntime))?;
+        let onnx = self.export(&graph, &OnnxOptions::default())?;
+        let batch = allowed_batch(&graph, wanted_batch)?;
+        Ok((graph, batch, Product::Onnx(onnx)))
+    }
+
+    /// As [`Self::for_onnx_runtime`].
+    fn for_tensorrt(
+        &self,
+        options: &Options,
+        engine: &EngineOptions,
+        wanted_batch: usize,
+    ) -> Result<(Graph, usize, Product)> {
+        ensure!(
+            cfg!(feature = "tensorrt-enterprise"),
+            Unavailable,
+            "Triton cannot load TensorRT-RTX engines; build Umiak with the cargo feature \
+             tensorrt-enterprise, or use --backend onnxruntime"
+        );
+        let plan = self.layer_plan(options)?;
+        let (graph, profiles) = (plan.graph()?, self.profiles(&plan, engine)?);
+        let batch = allowed_batch(&graph, wanted_batch.min(profiles.first().map_or(0, largest_batch)))?;
+        Ok((graph, batch, Product::Engine(self.build_plan(&plan, profiles, engine, &|_, _, _| ())?)))
+    }
+}
+
+enum Product {
+    Onnx(Onnx),
+    Engine(Engine),
+}
+
+impl Product {
+    fn save(&self, path: &Path) -> Result<()> {
+        match self {
+            Self::Onnx(onnx) => onnx.save(path).map(drop),
+            Self::Engine(engine) => engine.save(path),
+        }
     }
 }
 

@@ -34,12 +34,13 @@ impl Difference {
             operator,
             error,
             largest,
-            passed: error <= tolerance,
+            passed: measured.is_ok() && error <= tolerance,
             fault: measured.err(),
         }
     }
 }
 
+/// [`Difference::error`] and [`Difference::largest`], or else the fault.
 pub(crate) fn measure(found: &Tensor, wanted: &Tensor) -> Result<(f64, f64), String> {
     if found.shape() != wanted.shape() {
         return Err(format!("shape {:?}, expected {:?}", found.shape(), wanted.shape()));

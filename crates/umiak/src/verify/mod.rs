@@ -11,8 +11,7 @@ use umiak_ir::{DType, Evaluator, Executor, Graph, Op, Rebuild, Result, Tensor, V
 
 pub use difference::Difference;
 
-use crate::model::prepare;
-use crate::session::arrange;
+use crate::signature::Signature;
 use crate::{Backend, Feed, Model, Options, Precision, TensorInfo, samples};
 
 const FP32_TOLERANCE: f64 = 1e-3;
@@ -70,9 +69,20 @@ impl Trial {
 
 impl Model {
     /// Compares a back end's results with a reference. A mismatch is an outcome, not an error.
+    ///
+    /// ```
+    /// # let model = umiak::Model::open("../../examples/stripes")?;
+    /// let mut options = umiak::Options::default();
+    /// options.precision = umiak::Precision::Fp16;
+    ///
+    /// let outcome = model.verify(&options, &Default::default())?;
+    /// assert!(outcome.passed, "{:?}", outcome.trials[0].first_divergence());
+    /// # Ok::<(), umiak::Error>(())
+    /// ```
     pub fn verify(&self, options: &Options, verify: &VerifyOptions) -> Result<Verification> {
+        ensure!(verify.tolerance.is_none_or(|most| most >= 0.0), Input, "the tolerance must be zero or more");
         let reference = self.import(options)?;
-        let compiled = prepare(reference.clone(), options, verify.backend.target())?;
+        let compiled = self.prepare(reference.clone(), options, verify.backend.target())?;
         let has = |is_wanted: fn(&Op) -> bool| reference.all_nodes().iter().any(|node| is_wanted(&node.op));
         ensure!(
             !has(|op| matches!(op, Op::Random { .. })),
@@ -84,15 +94,16 @@ impl Model {
             Precision::Fp16 => FP16_TOLERANCE,
             Precision::Fp32 => FP32_TOLERANCE,
         });
+        let signature = Signature::new(self, &reference);
         let input_sets = if verify.inputs.is_empty() && !reference.inputs().is_empty() {
             ensure!(verify.expected.is_empty(), Input, "expected results need the inputs that gave them");
             samples::two_sizes(&reference)?
         } else {
-            vec![arrange(&TensorInfo::list(&reference, reference.inputs()), &verify.inputs)?]
+            vec![signature.arrange(&verify.inputs)?]
         };
         let expected =
             verify.expected.iter().map(|(name, tensor)| (name.clone(), tensor.0.clone())).collect();
-        let start = |graph: Graph| verify.backend.executor(graph, options);
+        let start = |graph: Graph| Ok(Box::new(verify.backend.start(graph, options)?) as Box<dyn Executor>);
         Comparison { reference, compiled, expected, tolerance, start: &start }.run(&input_sets)
     }
 }
@@ -118,27 +129,27 @@ impl Comparison<'_> {
     }
 
     fn trial(&self, executor: &dyn Executor, inputs: &[Tensor]) -> Result<Trial> {
-        let ports = self.reference.outputs().iter().map(|port| (port.name.as_str(), port.value));
         let found = by_name(&self.compiled, executor.run(inputs)?);
-        let evaluated = match self.expected.is_empty() {
-            true => by_name(&self.reference, Evaluator::new(self.reference.clone()).run(inputs)?),
-            false => Named::new(),
+        let wanted = if self.expected.is_empty() {
+            by_name(&self.reference, Evaluator::new(self.reference.clone()).run(inputs)?)
+        } else {
+            self.expected.clone()
         };
-        let outputs =
-            self.compare(ports, &found, if evaluated.is_empty() { &self.expected } else { &evaluated });
-        ensure!(!outputs.is_empty(), Input, "no expected result is named after an output of the model");
-
-        let describe = |(port, tensor): (&umiak_ir::Port, &Tensor)| {
-            let shape = tensor.shape().iter().copied().map(Some).collect();
-            TensorInfo { shape, ..TensorInfo::list(&self.reference, std::slice::from_ref(port)).remove(0) }
-        };
+        let ports = self.reference.outputs().iter().map(|port| (port.name.as_str(), port.value));
+        let unchecked: Vec<_> =
+            ports.clone().map(|(name, _)| name).filter(|&name| !wanted.contains_key(name)).collect();
+        let (outputs, unchecked) = (self.compare(ports, &found, &wanted), unchecked.join(", "));
+        ensure!(
+            !outputs.is_empty(),
+            Input,
+            "no expected result is named after an output of the model: {unchecked}"
+        );
+        if !unchecked.is_empty() {
+            log::warn!("these outputs have no expected result, so they are not checked: {unchecked}");
+        }
         let layers =
             if outputs.iter().all(|output| output.passed) { Vec::new() } else { self.layers(inputs)? };
-        Ok(Trial {
-            inputs: self.reference.inputs().iter().zip(inputs).map(describe).collect(),
-            outputs,
-            layers,
-        })
+        Ok(Trial { inputs: TensorInfo::as_given(&self.reference, inputs), outputs, layers })
     }
 
     /// Runs both graphs again, with the values that they both name as outputs.

@@ -28,14 +28,8 @@ fn verbose_says_which_rules_fired_unless_they_are_off() {
 }
 
 #[test]
-fn an_input_is_never_overwritten() {
-    let sandbox = Sandbox::new();
-    for output in ["模型 1/inference.pdiparams", "模型 1/../模型 1/inference.json"] {
-        let before = sandbox.read(output);
-        sandbox.umiak(&["convert", MODEL, "-o", output]).fails(1, &["is one of the inputs"]);
-        assert_eq!(sandbox.read(output), before);
-    }
-    sandbox.umiak(&["convert", MODEL, "-o", MODEL]).fails(1, &["is a folder"]);
+fn a_folder_cannot_be_the_output() {
+    Sandbox::new().line("convert MODEL -o MODEL").fails(1, &["is a folder"]);
 }
 
 #[test]

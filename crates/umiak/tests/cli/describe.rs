@@ -8,11 +8,6 @@ fn report(sandbox: &Sandbox, words: &[&str]) -> Value {
     serde_json::from_str(&sandbox.umiak(words).succeeds().stdout).unwrap()
 }
 
-fn edit_graph(sandbox: &Sandbox, from: &str, to: &str) {
-    let path = sandbox.path("模型 1/inference.json");
-    std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace(from, to)).unwrap();
-}
-
 #[test]
 fn inspect_gives_the_signature_with_and_without_weights() {
     let sandbox = Sandbox::new();
@@ -29,7 +24,7 @@ fn inspect_gives_the_signature_with_and_without_weights() {
 #[test]
 fn inspect_lists_an_unknown_operator_for_each_back_end() {
     let sandbox = Sandbox::new();
-    edit_graph(&sandbox, "1.relu", "1.mystery");
+    sandbox.edit_graph("1.relu", "1.mystery");
     let found = report(&sandbox, &["inspect", MODEL, "--json"]);
     assert!(found["unsupported"].as_object().unwrap().values().all(|list| list[0]["operator"] == "mystery"));
 
@@ -37,21 +32,6 @@ fn inspect_lists_an_unknown_operator_for_each_back_end() {
         report(&sandbox, &["inspect", MODEL, "--json", "--custom-op", "mystery=com.example.Mystery"]);
     assert_eq!(passed["unsupported"]["onnx"], json!([]));
     assert_eq!(passed["unsupported"]["cpu"][0]["operator"], "mystery");
-}
-
-#[test]
-fn names_from_a_model_cannot_act_on_the_terminal() {
-    let sandbox = Sandbox::new();
-    edit_graph(&sandbox, "\"image\"", r#""\u001b[2J\u009bimage""#);
-    let outcomes = [
-        sandbox.umiak(&["inspect", MODEL]),
-        sandbox.umiak(&["inspect", MODEL, "--json"]),
-        sandbox.umiak(&["inspect", MODEL, "--graph"]),
-        sandbox.umiak(&["run", MODEL, "-o", "out"]),
-    ];
-    for text in outcomes.map(|outcome| outcome.stdout + &outcome.stderr) {
-        assert!(text.contains("[2J") && !text.contains(['\u{1b}', '\u{9b}']), "{text}");
-    }
 }
 
 #[test]

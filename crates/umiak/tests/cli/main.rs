@@ -3,12 +3,17 @@
 mod build;
 mod convert;
 mod describe;
+mod inputs;
+mod names;
+#[cfg(unix)]
+mod outputs;
 mod quantize;
 mod run;
+mod verify;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 
 use tempfile::TempDir;
 
@@ -20,6 +25,16 @@ struct Outcome {
 }
 
 impl Outcome {
+    /// A program that a signal ended has the status -1.
+    fn of(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            status: output.status.code().unwrap_or(-1),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
     #[track_caller]
     fn succeeds(self) -> Self {
         assert_eq!(self.status, 0, "{}", self.stderr);
@@ -42,6 +57,7 @@ impl Outcome {
 struct Sandbox(TempDir);
 
 const MODEL: &str = "模型 1";
+const PROGRAM: &str = env!("CARGO_BIN_EXE_umiak");
 
 fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -79,14 +95,28 @@ impl Sandbox {
         .unwrap();
     }
 
-    fn umiak(&self, words: &[impl AsRef<OsStr>]) -> Outcome {
-        let output =
-            Command::new(env!("CARGO_BIN_EXE_umiak")).args(words).current_dir(&self.0).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Outcome {
-            status: output.status.code().unwrap(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
-        }
+    fn edit_graph(&self, from: &str, to: &str) {
+        let path = self.path("模型 1/inference.json");
+        std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace(from, to)).unwrap();
     }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.0);
+        command
+    }
+
+    fn umiak(&self, words: &[impl AsRef<OsStr>]) -> Outcome {
+        Outcome::of(self.command(PROGRAM).args(words).output().unwrap())
+    }
+
+    /// Runs a command line that is written as one string.
+    fn line(&self, line: &str) -> Outcome {
+        self.umiak(&words(line))
+    }
+}
+
+/// Splits at spaces, and puts the example model for the word `MODEL`.
+fn words(line: &str) -> Vec<String> {
+    line.split(' ').map(|word| word.replace("MODEL", MODEL)).collect()
 }

@@ -105,6 +105,31 @@ fn mistakes_name_their_cause() {
     assert!(!sandbox.path("a.umiak").exists());
 }
 
+/// A stored model whose plan has been edited.
+fn with_plan(file: &[u8], edit: impl FnOnce(&mut serde_json::Value)) -> Vec<u8> {
+    let end = 20 + u64::from_le_bytes(file[12..20].try_into().unwrap()) as usize;
+    let mut plan = serde_json::from_slice(&file[20..end]).unwrap();
+    edit(&mut plan);
+    let plan = plan.to_string();
+    [&file[..12], &(plan.len() as u64).to_le_bytes(), plan.as_bytes(), &file[end..]].concat()
+}
+
+#[test]
+fn what_would_silently_change_the_model_is_said() {
+    let (sandbox, _) = quantized(&[]);
+    let warning = |line| sandbox.line(line).succeeds().stderr;
+    assert!(!warning("convert small.umiak -o a.onnx").contains("warning"));
+    assert!(!warning("convert small.umiak -o a.onnx --outputs relu.22").contains("warning"));
+
+    let renamed = with_plan(&sandbox.read("small.umiak"), |plan| plan["layers"][0] = "gone".into());
+    std::fs::write(sandbox.path("renamed.umiak"), renamed).unwrap();
+    assert!(warning("convert renamed.umiak -o a.onnx").contains("no layer `gone`"));
+
+    std::fs::copy(sandbox.path("small.umiak"), sandbox.path(MODEL).join("model.umiak")).unwrap();
+    assert!(warning("convert MODEL -o a.onnx").contains("using the quantized"));
+    sandbox.line("inspect small.umiak --weights image.npy").fails(1, &["holds its own weights"]);
+}
+
 #[test]
 fn a_damaged_or_newer_file_is_refused() {
     let (sandbox, _) = quantized(&[]);
@@ -116,6 +141,7 @@ fn a_damaged_or_newer_file_is_refused() {
         (changed(19, 0xff), "truncated"),
         (changed(8, 2), "format version 2"),
         (changed(20, b'?'), "ranges are damaged"),
+        (with_plan(&whole, |plan| plan["ranges"]["image"] = (-1).into()), "`image` is out of range"),
     ];
     for (content, cause) in cases {
         std::fs::write(sandbox.path("bad.umiak"), content).unwrap();

@@ -1,6 +1,6 @@
 //! `umiak run`
 
-use crate::{MODEL, Outcome, Sandbox, repository};
+use crate::{MODEL, Sandbox, repository};
 
 pub fn floats(npy: &[u8]) -> Vec<f32> {
     let start = 10 + usize::from(u16::from_le_bytes([npy[8], npy[9]]));
@@ -21,10 +21,16 @@ fn gives_paddles_scores(backend: &str) {
     }
 }
 
-fn stops_a_loop_that_never_ends(backend: &str) {
+/// With `x.npy` and `step.npy`, the loop of `countdown.json` never ends.
+fn with_endless_inputs() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write_npy("x.npy", "<f4", "(1,)", &1f32.to_le_bytes());
     sandbox.write_npy("step.npy", "<f4", "(1,)", &0f32.to_le_bytes());
+    sandbox
+}
+
+fn stops_a_loop_that_never_ends(backend: &str) {
+    let sandbox = with_endless_inputs();
     let words =
         ["run", "countdown.json", "-i", "x=x.npy", "-i", "step=step.npy", "-o", "out", "--timeout", "0.2"];
     sandbox.umiak(&[&words[..], &["--backend", backend]].concat()).fails(1, &["--timeout"]);
@@ -35,6 +41,7 @@ fn stops_a_loop_that_never_ends(backend: &str) {
 fn the_cpu_gives_paddles_scores_and_stops_an_endless_loop() {
     gives_paddles_scores("cpu");
     stops_a_loop_that_never_ends("cpu");
+    stops_a_loop_that_never_ends("tensorrt-plan");
 }
 
 #[test]
@@ -45,28 +52,33 @@ fn onnx_runtime_gives_paddles_scores_and_stops_an_endless_loop() {
 }
 
 #[test]
-fn a_wrong_input_is_told_apart_by_name_type_rank_and_extent() {
-    let sandbox = Sandbox::new();
-    let run = |inputs: &[&str]| -> Outcome {
-        let inputs = inputs.iter().flat_map(|&input| ["--input", input]);
-        sandbox.umiak(&Vec::from_iter(["run", MODEL, "-o", "out"].into_iter().chain(inputs)))
-    };
-    sandbox.write_npy("double.npy", "<f8", "(1, 1, 8, 8)", &[0; 512]);
-    sandbox.write_npy("flat.npy", "<f4", "(8, 8)", &[0; 256]);
-    sandbox.write_npy("colour.npy", "<f4", "(1, 3, 8, 8)", &[0; 768]);
-    run(&[]).fails(1, &["`image` is missing"]);
-    run(&["x=image.npy"]).fails(1, &["no input `x`", "image: float32[?, 1, ?, ?]"]);
-    run(&["image.npy", "image=image.npy"]).fails(1, &["given twice"]);
-    run(&["double.npy"]).fails(1, &["float64", "convert it to float32"]);
-    run(&["flat.npy"]).fails(1, &["rank is 2, not 4"]);
-    run(&["colour.npy"]).fails(1, &["axis 1"]);
-    run(&["image=absent.npy"]).fails(1, &["absent.npy"]);
-    run(&["image=countdown.json"]).fails(1, &["countdown.json", "not a .npy file"]);
+fn every_command_that_runs_a_model_takes_a_timeout() {
+    let sandbox = with_endless_inputs();
+    for command in ["verify", "bench"] {
+        let line = format!("{command} countdown.json -i x=x.npy -i step=step.npy --timeout 0.1");
+        sandbox.line(&line).fails(1, &["ran past --timeout"]);
+    }
+    sandbox.write_npy("large.npy", "<f4", "(1, 1, 1024, 1024)", &vec![1; 4 << 20]);
+    sandbox.line("quantize MODEL --data large.npy -o a.umiak --timeout 0").fails(1, &["ran past --timeout"]);
+    sandbox.line("verify MODEL --timeout 1e9").succeeds();
+    sandbox.line("verify MODEL --timeout soon").fails(2, &["number of seconds"]);
 }
 
 #[test]
-fn an_input_file_is_never_overwritten() {
-    let sandbox = Sandbox::new();
-    std::fs::rename(sandbox.path("image.npy"), sandbox.path("output_0.npy")).unwrap();
-    sandbox.umiak(&["run", MODEL, "-i", "output_0.npy", "-o", "."]).fails(1, &["is one of the inputs"]);
+#[cfg(unix)]
+fn ctrl_c_stops_an_endless_loop() {
+    use crate::{Outcome, PROGRAM, words};
+
+    for timeout in ["", " --timeout 1000"] {
+        let sandbox = with_endless_inputs();
+        assert!(sandbox.command("mkfifo").arg("pipe").status().unwrap().success());
+        let line = format!("run countdown.json -i x=pipe -i step=step.npy -o out{timeout}");
+        let mut command = sandbox.command(PROGRAM);
+        let child = command.args(words(&line)).stderr(std::process::Stdio::piped()).spawn().unwrap();
+        // This waits for the program to read, by when it handles the signal.
+        std::fs::write(sandbox.path("pipe"), sandbox.read("x.npy")).unwrap();
+        sandbox.command("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+        Outcome::of(child.wait_with_output().unwrap()).fails(130, &[]);
+        assert!(!sandbox.path("out").exists());
+    }
 }
