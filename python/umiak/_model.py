@@ -40,7 +40,7 @@ def load(model: StrPath | Contents, weights: StrPath | Contents | None = None) -
 
 
 class Model:
-    """A Paddle inference model, from `load`. Its methods take the keywords of `Options`."""
+    """A Paddle inference model, from `load`. Its methods, but for `quantize`, take the keywords of `Options`."""
 
     def __init__(self, native: _native.Model) -> None:
         self._native = native
@@ -169,12 +169,16 @@ class Model:
             raise TypeError('expected must be "paddle", or arrays by output name')
         from umiak import _paddle
 
-        if feed is not None:
-            feeds = [feed]
-        else:
-            feeds = [[_plain.to_numpy(x) for x in made] for made in self._native.sample_inputs(plain_options)]
+        feeds = self._made_up_feeds(plain_options) if feed is None else [feed]
         cuts = _plain.strings(options.get("outputs", ()))
         return _paddle.verify(self.files, [_plain.by_name(x, names) for x in feeds], cuts, compare)
+
+    def _made_up_feeds(self, plain_options: dict[str, Any]) -> list[Feed]:
+        made = self._native.sample_inputs(plain_options)
+        # Paddle runs the whole model, so it also needs the inputs that a cut leaves out.
+        if len(made[0]) < len(self._native.input_names()):
+            made = self._native.sample_inputs({**plain_options, "outputs": []})
+        return [[_plain.to_numpy(array) for array in arrays] for arrays in made]
 
 
 class Quantized:

@@ -5,7 +5,7 @@ NumPy is imported only where it is used, so that the `umiak` command starts quic
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from umiak._errors import InputError
@@ -22,7 +22,7 @@ def by_name(feed: Feed, names: Sequence[str]) -> Mapping[str, Any]:
         return feed
     tensors = feed if isinstance(feed, list | tuple) else [feed]
     if len(tensors) != len(names):
-        raise InputError(f"the model has {len(names)} inputs ({', '.join(names)}), but got {len(tensors)}")
+        raise InputError(f"the model has {len(names)} inputs, {list(names)}, but got {len(tensors)}")
     return dict(zip(names, tensors, strict=True))
 
 
@@ -49,7 +49,13 @@ def strings(given: Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
+def _is_list_of_integers(given: Any) -> bool:
+    return isinstance(given, Iterable) and all(hasattr(number, "__index__") for number in given)
+
+
 def _shape(name: str, extents: Sequence[int | None]) -> list[int | None]:
+    if not isinstance(extents, Iterable) or not _is_list_of_integers(x for x in extents if x is not None):
+        raise InputError(f"the shape of {name!r} must be a list like [1, 3, -1, -1], not {extents!r}")
     if any(extent is not None and extent < -1 for extent in extents):
         raise InputError(f"the shape {list(extents)} of {name!r} has a negative extent; a free axis is -1")
     return [None if extent == -1 else extent for extent in extents]
@@ -59,7 +65,7 @@ def ranges(profiles: Profile | Sequence[Profile]) -> list[tuple[Any, ...]]:
     listed = [profiles] if isinstance(profiles, Mapping) else profiles
     rows = [(name, *bounds) for profile in listed for name, bounds in profile.items()]
     for name, *bounds in rows:
-        if len(bounds) != 3 or any(isinstance(bound, int) for bound in bounds):
+        if len(bounds) != 3 or not all(map(_is_list_of_integers, bounds)):
             raise InputError(f"the range of {name!r} must be three lists: the least, usual and greatest")
     return rows
 

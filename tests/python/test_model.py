@@ -55,6 +55,31 @@ def test_errors_are_typed(model, folder):
         model.to_onnx(input_shape={})
 
 
+@pytest.mark.parametrize("shape", ["1x1x8x8", [1, 1, "?", 8], [1, 1, 8.5, 8], 8, [1, 1, -2, 8]])
+def test_a_shape_that_is_no_list_of_extents_is_named(model, shape):
+    with pytest.raises(umiak.InputError, match="'image'"):
+        model.inspect(input_shapes={"image": shape})
+
+
+def test_names_are_escaped_in_exceptions_and_the_log(folder, image, expected, caplog):
+    graph = folder / "inference.json"
+    graph.write_text(graph.read_text().replace('"image"', r'"\u001b[2J"').replace("fetch_name_0", r"\u009b"))
+    model = umiak.load(folder)
+    with pytest.raises(umiak.InputError) as raised:
+        model.session().run({})
+    assert r"`\u{1b}[2J` is missing" in str(raised.value)
+    model.verify(image, outputs=["\x9b", "softmax.33"], expected={"softmax.33": expected})
+    assert r"not checked: \u{9b}" in caplog.text
+
+
+def test_an_input_is_never_overwritten(folder, image):
+    model = umiak.load(folder)
+    weights = folder / "absent/../inference.pdiparams"
+    for save in (model.to_onnx, model.quantize([image]).save):
+        with pytest.raises(umiak.InputError, match="one of the inputs"):
+            save(weights)
+
+
 def test_details_go_to_the_log(model, caplog):
     with caplog.at_level(logging.INFO, "umiak"):
         model.to_onnx()

@@ -1,5 +1,6 @@
 """The drop-in package."""
 
+import shutil
 import sys
 
 import numpy as np
@@ -55,7 +56,7 @@ def test_a_low_opset_is_raised_or_refused(convert):
 
 
 def test_shapes_and_fp16_are_honoured(convert, tmp_path):
-    convert("--input_shape_dict", "{'image': [-1, 1, 16, 16]}", "--export_fp16_model", "True")
+    convert("--input_shape_dict", "{'image': [None, 1, 16, 16]}", "--export_fp16_model", "True")
     assert input_shape(tmp_path / "out/model.onnx") == ["DynamicDimension.0", 1, 16, 16]
     assert is_half(onnx.load(tmp_path / "out/model.onnx"))
 
@@ -93,6 +94,30 @@ def test_export_writes_a_file_and_serves_paddlenlp(files, tmp_path):
 def test_a_missing_weights_file_is_not_replaced_by_another(files):
     with pytest.raises(umiak.Error, match="weights"):
         paddle2onnx.export(files[0], files[1] + ".absent")
+
+
+def test_an_input_is_never_overwritten(files, countdown, tmp_path):
+    with pytest.raises(umiak.InputError, match="one of the inputs"):
+        paddle2onnx.export(*files, files[1])
+    graph = shutil.copy(countdown, tmp_path)
+    with pytest.raises(umiak.InputError, match="one of the inputs"):
+        paddle2onnx.export(graph, "absent.pdiparams", graph)
+
+
+def test_a_calibration_cache_is_written_only_with_its_model(root, tmp_path):
+    def export(save_file, cache):
+        quantized = root / "tests/data/stripes-v1.umiak"
+        paddle2onnx.export(quantized, None, save_file, 13, deploy_backend="tensorrt", calibration_file=cache)
+
+    cache = tmp_path / "steps.cache"
+    cache.write_text("old")
+    with pytest.raises(umiak.FileError):
+        export(cache / "model.onnx", cache)
+    with pytest.raises(umiak.InputError, match="different paths"):
+        export(cache, cache)
+    assert list(tmp_path.iterdir()) == [cache] and cache.read_text() == "old"
+    export(tmp_path / "model.onnx", cache)
+    assert cache.read_text().startswith("TRT-8XXX")
 
 
 def test_optimize_fixes_the_free_axes_of_a_converted_file(convert, call, tmp_path, image, expected, run_onnx):

@@ -37,6 +37,7 @@ def test_wrong_inputs_name_their_fault(model, image):
         (image.astype("f8"), "float64"),
         (image.astype("c8"), "complex64"),
         (image[0], "rank"),
+        (image.repeat(2, axis=1), "axis 1"),
         ([image, image], "1 inputs"),
     ]:
         with pytest.raises(umiak.InputError, match=fault):
@@ -60,3 +61,14 @@ def test_ctrl_c_stops_an_endless_loop_and_leaves_the_session_usable(countdown, b
     with pytest.raises(KeyboardInterrupt):
         session.run({"x": x, "step": np.zeros(1, "f4")})
     assert session.run({"x": x, "step": np.array([2], "f4")})[0] == -1
+
+
+@backends
+def test_a_timeout_bounds_an_endless_loop_and_leaves_the_session_usable(countdown, backend):
+    session = umiak.load(countdown).session(backend)
+    x = np.array([3], "f4")
+    with pytest.raises(umiak.BackendError, match="timeout"):
+        session.run([x, np.zeros(1, "f4")], timeout=0.1)
+    assert session.run([x, np.array([2], "f4")], timeout=60)[0] == -1
+    with pytest.raises(umiak.InputError, match="seconds"):
+        session.run([x, x], timeout=-1)

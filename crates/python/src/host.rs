@@ -8,6 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use umiak::cli::escape_message;
 use umiak::{Error, ErrorKind};
 use umiak_ir::interrupt;
 
@@ -48,8 +49,9 @@ mod errors {
     pyo3::import_exception!(umiak, FileError);
 }
 
+/// Python prints exceptions and log records as they are, so the model's names are escaped here.
 pub fn exception(error: Error) -> PyErr {
-    let message = error.to_string();
+    let message = escape_message(&error);
     match error.kind() {
         ErrorKind::Model => errors::ModelError::new_err(message),
         ErrorKind::Unsupported => errors::UnsupportedError::new_err(message),
@@ -98,9 +100,8 @@ impl log::Log for PythonLog {
         Python::try_attach(|py| {
             let logger =
                 py.import("logging").and_then(|logging| logging.call_method1("getLogger", ("umiak",)));
-            if let Err(error) =
-                logger.and_then(|logger| logger.call_method1(method, (record.args().to_string(),)))
-            {
+            let message = escape_message(record.args());
+            if let Err(error) = logger.and_then(|logger| logger.call_method1(method, (message,))) {
                 error.write_unraisable(py, None);
             }
         });

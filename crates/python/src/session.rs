@@ -1,5 +1,7 @@
 //! Running a model on NumPy arrays or on GPU tensors.
 
+use std::time::Duration;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyCapsule};
 use umiak::Tensor;
@@ -25,22 +27,40 @@ impl Session {
         to_python(py, &[self.0.inputs(), self.0.outputs()])
     }
 
-    fn run<'py>(&self, py: Python<'py>, arrays: Vec<NamedArray>) -> PyResult<Vec<Array<'py>>> {
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        arrays: Vec<NamedArray>,
+        timeout: Option<f64>,
+    ) -> PyResult<Vec<Array<'py>>> {
         let feed = feed(arrays)?;
-        Ok(work(py, || self.0.run(&feed))?.iter().map(|output| array(py, output)).collect())
+        Ok(work_within(py, timeout, || self.0.run(&feed))?.iter().map(|output| array(py, output)).collect())
     }
 
     fn run_on_gpu(
         &self,
         py: Python<'_>,
         capsules: Vec<(String, Bound<'_, PyCapsule>)>,
+        timeout: Option<f64>,
     ) -> PyResult<Vec<GpuTensor>> {
         let device = self.0.cuda().map(umiak_cuda::Session::device);
         let device =
             device.ok_or_else(|| bad_input("only the cuda back end takes tensors on a GPU".into()))?;
         let feed = capsules.iter().map(|(name, capsule)| Ok((name.clone(), borrow(name, capsule, device)?)));
         let feed = feed.collect::<PyResult<Vec<_>>>()?;
-        let outputs = work(py, || self.0.run_on_device(&feed))?;
+        let outputs = work_within(py, timeout, || self.0.run_on_device(&feed))?;
         Ok(outputs.into_iter().map(|tensor| GpuTensor { tensor, device }).collect())
     }
+}
+
+/// `timeout` is in seconds.
+fn work_within<T: Send>(
+    py: Python<'_>,
+    timeout: Option<f64>,
+    job: impl FnOnce() -> umiak::Result<T> + Send,
+) -> PyResult<T> {
+    let Some(seconds) = timeout else { return work(py, job) };
+    let limit = Duration::try_from_secs_f64(seconds)
+        .map_err(|_| bad_input(format!("timeout must be a number of seconds, not {seconds}")))?;
+    work(py, || umiak::with_timeout(limit, job))
 }

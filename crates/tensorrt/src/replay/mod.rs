@@ -1,8 +1,8 @@
 //! What a plan means, as a graph that the CPU evaluator runs.
 //!
-//! Each layer follows TensorRT's documentation rather than the operator that it came from, and what
-//! that documentation forbids or leaves undefined is an error. The graph's types are also those that
-//! the library must infer.
+//! Each layer follows TensorRT's documentation rather than the operator that it came from, and the
+//! types, ranks and indices that the documentation forbids are errors. The graph's types are also those
+//! that the library must infer.
 
 mod layers;
 mod slices;

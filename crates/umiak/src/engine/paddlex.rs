@@ -84,16 +84,18 @@ pub fn parse(text: &str) -> Result<Profile> {
 }
 
 fn check_limits(text: &str) -> Result<()> {
-    let starts_name = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-    let aliases = text.split('*').skip(1).filter(|rest| rest.starts_with(starts_name)).count();
-    for (count, most, what) in [
-        (text.len(), MAX_BYTES, "bytes"),
-        (text.matches(['[', '{']).count(), MAX_BRACKETS, "brackets"),
-        (aliases, MAX_ALIASES, "aliases"),
-    ] {
+    let check = |count: usize, most: usize, what: &str| {
         ensure!(count <= most, Input, "the file has {count} {what}, past the limit of {most}");
-    }
-    Ok(())
+        Ok(())
+    };
+    check(text.len(), MAX_BYTES, "bytes")?;
+    check(text.matches(['[', '{']).count(), MAX_BRACKETS, "brackets")?;
+    let starts_name = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    check(
+        text.split('*').skip(1).filter(|rest| rest.starts_with(starts_name)).count(),
+        MAX_ALIASES,
+        "aliases",
+    )
 }
 
 /// These are sample inputs: any that are no range of integers cannot be those of a shape tensor.

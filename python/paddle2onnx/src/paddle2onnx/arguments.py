@@ -33,9 +33,12 @@ def names(text: str) -> dict[str, str]:
     return value
 
 
-def shapes(text: str) -> dict[str, list[int]]:
+def shapes(text: str) -> dict[str, list[int | None]]:
+    def is_extent(extent: Any) -> bool:
+        return extent is None or (isinstance(extent, int) and extent >= -1)
+
     def is_shape(shape: Any) -> bool:
-        return isinstance(shape, list | tuple) and all(isinstance(x, int) and x >= -1 for x in shape)
+        return isinstance(shape, list | tuple) and all(map(is_extent, shape))
 
     value = None if text == "" else _literal(text)
     if value is None:

@@ -6,14 +6,15 @@ import logging
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
 import umiak
-from paddle2onnx.files import replace_file
+from paddle2onnx.files import refuse_to_overwrite, staged_file
 
 StrPath = str | os.PathLike[str]
-Shapes = Mapping[str, Sequence[int]]
+Shapes = Mapping[str, Sequence[int | None]]
 
 LOWEST_OPSET = 10
 CUSTOM_DOMAIN = "Paddle"
@@ -91,6 +92,10 @@ def convert(
         )
     custom_ops = dict(custom_op_info or {})
     model = _load(model_filename, params_filename)
+    # A model that was read without its weights is loaded from bytes, so it knows of no file.
+    sources = model.files or [Path(model_filename)]
+    if save_file:
+        refuse_to_overwrite(Path(save_file), sources)
     converted = model.convert(
         opset=opset_version,
         raise_opset=bool(auto_upgrade_opset),
@@ -106,23 +111,27 @@ def convert(
     if verbose:
         print(f"converted to opset {converted.opset}, with {converted.node_count} nodes")
 
+    cache: AbstractContextManager[None] = nullcontext()
     if converted.calibration_cache is not None:
-        replace_file(Path(calibration_file), converted.calibration_cache.encode(), model.files)
-    if not save_file:
-        contents = converted.to_bytes()
-        if enable_onnx_checker:
-            _check(contents)
-        return contents
-    files = converted.save(save_file)
-    if len(files) > 1 and external_file:
+        if save_file and Path(save_file).resolve() == Path(calibration_file).resolve():
+            raise umiak.InputError("the calibration cache and the ONNX file need different paths")
+        cache = staged_file(Path(calibration_file), converted.calibration_cache.encode(), sources)
+    with cache:
+        result = _save(converted, save_file, external_file) if save_file else converted.to_bytes()
+    if enable_onnx_checker:
+        _check(result)
+    return result if isinstance(result, bytes) else None
+
+
+def _save(converted: umiak.Onnx, path: StrPath, wanted_data_file: StrPath) -> Path:
+    files = converted.save(path)
+    if len(files) > 1 and wanted_data_file:
         log.warning(
             "the weights are in %s, not %s: a name of their own lets both files be replaced safely",
             files[1],
-            Path(external_file).name,
+            Path(wanted_data_file).name,
         )
-    if enable_onnx_checker:
-        _check(files[0])
-    return None
+    return files[0]
 
 
 def _load(graph: StrPath, weights: StrPath | None) -> umiak.Model:

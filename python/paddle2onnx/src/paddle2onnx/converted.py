@@ -53,7 +53,7 @@ def fix_axes(model: onnx.ModelProto, shapes: Shapes) -> None:
         if len(shape) != len(inputs[name]):
             raise umiak.InputError(f"input {name!r} has rank {len(inputs[name])}, not {len(shape)}")
         for axis, (dim, extent) in enumerate(zip(inputs[name], shape, strict=True)):
-            if dim.dim_param and extent >= 0:
+            if dim.dim_param and extent is not None and extent >= 0:
                 extents[dim.dim_param] = extent
             elif not dim.dim_param and dim.dim_value != extent:
                 raise umiak.UnsupportedError(
