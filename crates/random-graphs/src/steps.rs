@@ -375,7 +375,7 @@ fn suppress(d: &mut Draft) -> Option<Sample> {
     let (boxes, candidates) =
         (d.input(Tensor::new(&[2, 12, 4], corners), |axis| axis < 2), d.weight(Bool, &[2, 12]));
     let (threshold, eta) = d.pick(&[(0.3, 1.0), (0.5, 1.0), (0.7, 0.9)]);
-    let settings = Nms { threshold, eta, pixel_offset, limit: d.pick(&[None, Some(3)]) };
+    let settings = Nms { eta, pixel_offset, limit: d.pick(&[None, Some(3)]), ..Nms::above(threshold) };
     d.apply(Op::Nms(settings), &[&boxes, &candidates])
 }
 

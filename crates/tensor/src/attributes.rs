@@ -286,8 +286,17 @@ pub struct Nms {
     pub eta: f32,
     /// Counts widths and heights as `end - start + 1`.
     pub pixel_offset: bool,
+    /// Two boxes that touch and have no area have an IoU of 0/0. This counts that as above the threshold.
+    pub empty_boxes_overlap: bool,
     /// The most boxes that one group keeps.
     pub limit: Option<usize>,
+}
+
+impl Nms {
+    /// Suppression by a fixed threshold alone.
+    pub fn above(threshold: f32) -> Self {
+        Self { threshold, eta: 1.0, pixel_offset: false, empty_boxes_overlap: false, limit: None }
+    }
 }
 
 /// The step of a recurrent layer. Gates are stacked in ONNX's order.

@@ -48,6 +48,7 @@ pub fn nms(planner: &mut Planner, node: &Node, settings: Nms) -> Result<()> {
     kernel
         .float("threshold", settings.threshold)
         .float("eta", settings.eta)
+        .float("empty_overlap", if settings.empty_boxes_overlap { f32::INFINITY } else { 0.0 })
         .float("extra", settings.pixel_offset.into());
     kernel.int("limit", settings.limit.unwrap_or(usize::MAX).min(boxes.shape[1]));
     planner.push(kernel.finish("nms", templates!("nms.cu"), Geometry::new(boxes.shape[0], 128)));

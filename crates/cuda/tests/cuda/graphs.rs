@@ -230,6 +230,9 @@ pub fn sampling_and_indexing() -> Example {
         let corners = s.numbers(&[1, 40, 4], 9.0);
         let (boxes, candidates) =
             (s.given(corners)?, s.given(Tensor::from_bools(&[1, 40], (0..40).map(|i| i % 7 > 0)))?);
+        // Few distinct corners make many boxes empty.
+        let coarse = s.b.div(boxes, 8)?;
+        let coarse = s.b.floor(coarse)?;
         let (rois, images) = (s.b.squeeze(boxes, &[0])?, s.b.ints(&[1; 40]));
         let sequence = [
             s.input(&[6, 3, 10])?,
@@ -275,10 +278,9 @@ pub fn sampling_and_indexing() -> Example {
             (Op::ScatterNd { combine: Combine::Assign }, vec![table, rows, updates]),
             (Op::ScatterNd { combine: Combine::Add }, vec![table, rows, updates]),
             (Op::OneHot(DType::F32), vec![rows, s.b.int(7)]),
-            (
-                Op::Nms(Nms { threshold: 0.1, eta: 1.0, pixel_offset: false, limit: None }),
-                vec![boxes, candidates],
-            ),
+            (Op::Nms(Nms::above(0.1)), vec![boxes, candidates]),
+            (Op::Nms(Nms::above(0.2)), vec![coarse, candidates]),
+            (Op::Nms(Nms { empty_boxes_overlap: true, ..Nms::above(0.2) }), vec![coarse, candidates]),
             (Op::Rnn { cell: Cell::Lstm, direction: Direction::Both }, [&sequence[..], &states].concat()),
         ];
         apply_each(s, cases)

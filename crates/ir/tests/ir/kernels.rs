@@ -112,11 +112,22 @@ fn top_k_keeps_ties_in_order() {
 #[test]
 fn a_suppressed_box_suppresses_nothing() {
     let boxes = Tensor::new(&[1, 3, 4], vec![0.0f32, 0.0, 4.0, 1.0, 1.0, 0.0, 5.0, 1.0, 2.0, 0.0, 6.0, 1.0]);
-    let settings = Nms { threshold: 0.5, eta: 1.0, pixel_offset: false, limit: None };
+    let settings = Nms::above(0.5);
     assert_eq!(
         one(Op::Nms(settings), &[&boxes, &Tensor::from_bools(&[1, 3], [true; 3])]).to_i64s(),
         [1, 0, 1]
     );
+}
+
+/// The results are those of Paddle's `nms` and `multiclass_nms3`, which differ here.
+#[test]
+fn empty_boxes_that_touch_overlap_only_if_asked() {
+    let corners = [[0, 0, 0, 5], [0, 2, 0, 9], [3, 3, 3, 3], [3, 3, 3, 3], [8, 8, 8, 8], [0, 0, 6, 6]];
+    let boxes = Tensor::new::<i32>(&[1, 6, 4], corners.concat()).cast(DType::F32);
+    for (empty_boxes_overlap, kept) in [(false, [1; 6]), (true, [1, 0, 1, 0, 1, 1])] {
+        let op = Op::Nms(Nms { empty_boxes_overlap, ..Nms::above(0.5) });
+        assert_eq!(one(op, &[&boxes, &Tensor::from_bools(&[1, 6], [true; 6])]).to_i64s(), kept);
+    }
 }
 
 #[test]

@@ -102,7 +102,7 @@ impl Draw {
                 Op::RoiAlign(RoiAlign { size: [2, 1], spatial_scale: 1.0, samples: axis, aligned: flag }),
                 "f4 f2 i1",
             ),
-            (Op::Nms(Nms { threshold: 0.6, eta: 0.9, pixel_offset: flag, limit: None }), "f3 b2"),
+            (Op::Nms(Nms { eta: 0.9, pixel_offset: flag, ..Nms::above(0.6) }), "f3 b2"),
             (Op::Attention { scale: 1.0 }, "f4 f4 f4 f*"),
             (Op::Rnn { cell: Cell::Tanh, direction: Direction::Reverse }, "f3 f3 f3 f2 f3 i1"),
             (Op::Quantize { axis: flag.then_some(axis) }, "f* f*"),

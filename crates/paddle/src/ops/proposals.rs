@@ -59,7 +59,13 @@ fn generate_proposals(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let mut proposals = Proposals { boxes: corners.join(b)?, scores, is_kept };
 
     let most = limit(op.attr("post_nms_top_n")?).filter(|&most| most > 0);
-    let settings = Nms { threshold: op.attr("nms_thresh")?, eta: op.attr("eta")?, pixel_offset, limit: most };
+    let settings = Nms {
+        threshold: op.attr("nms_thresh")?,
+        eta: op.attr("eta")?,
+        pixel_offset,
+        empty_boxes_overlap: true,
+        limit: most,
+    };
     if settings.threshold > 0.0 {
         proposals.is_kept = b.op(Op::Nms(settings), &[proposals.boxes, is_kept])?;
         proposals = proposals.shortened(b, most)?;

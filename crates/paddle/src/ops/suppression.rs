@@ -48,6 +48,7 @@ fn multiclass_nms(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
         threshold: op.attr_or("nms_threshold", 0.3)?,
         eta: op.attr_or("nms_eta", 1.0)?,
         pixel_offset: !op.attr_or("normalized", true)?,
+        empty_boxes_overlap: true,
         limit: per_image.filter(|&limit| limit > 0),
     };
     let sorted_boxes = b.gather(boxes, candidates.rows, 0)?;
@@ -114,8 +115,7 @@ fn placeholder_if_empty(b: &mut Builder, rows: Value, total: Value) -> Result<Va
 /// The positions of the kept boxes, of boxes that come best first.
 fn nms(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let boxes = op.input("x")?;
-    let settings =
-        Nms { threshold: op.attr_or("threshold", 1.0)?, eta: 1.0, pixel_offset: false, limit: None };
+    let settings = Nms::above(op.attr_or("threshold", 1.0)?);
     let count = b.extent(boxes, 0)?;
     let group = [b.unsqueeze(boxes, &[0])?, b.full(DType::Bool, &operands![1, count], 1)?];
     let (is_kept, positions) = (b.op(Op::Nms(settings), &group)?, b.iota(count)?);

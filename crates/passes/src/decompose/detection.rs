@@ -129,7 +129,6 @@ pub fn nms(b: &mut Builder, boxes: Value, candidates: Value, settings: Nms) -> R
     let boxes = b.reshape(boxes, &operands![shape, 4])?;
     let corners =
         [b.gather(boxes, 0, 2)?, b.gather(boxes, 1, 2)?, b.gather(boxes, 2, 2)?, b.gather(boxes, 3, 2)?];
-    let offset = if settings.pixel_offset { 1.0 } else { 0.0 };
     let (numbers, count) = (positions(b, candidates, 1)?, b.extent(candidates, 1)?);
     let last = b.sub(count, 1)?;
 
@@ -150,7 +149,7 @@ pub fn nms(b: &mut Builder, boxes: Value, candidates: Value, settings: Nms) -> R
 
         // The threshold may have fallen, so the overlaps with earlier boxes count again.
         let (overlap, threshold) =
-            (overlap(b, corners, best_corners, offset)?, lowered(b, threshold, settings.eta)?);
+            (overlap(b, corners, best_corners, settings)?, lowered(b, threshold, settings.eta)?);
         let (worst_overlap, bound) = (b.max(worst_overlap, overlap)?, b.cast(threshold, real)?);
         let is_covered = b.less(bound, worst_overlap)?;
         let is_done = b.or(is_covered, is_best)?;
@@ -171,13 +170,23 @@ fn lowered(b: &mut Builder, threshold: Value, eta: f32) -> Result<Value> {
 }
 
 /// Intersection over union.
-fn overlap(b: &mut Builder, p: [Value; 4], q: [Value; 4], offset: f64) -> Result<Value> {
+fn overlap(b: &mut Builder, p: [Value; 4], q: [Value; 4], settings: Nms) -> Result<Value> {
+    let offset = if settings.pixel_offset { 1.0 } else { 0.0 };
     let shared = [b.max(p[0], q[0])?, b.max(p[1], q[1])?, b.min(p[2], q[2])?, b.min(p[3], q[3])?];
     let (shared, p_area, q_area) = (area(b, shared, offset)?, area(b, p, offset)?, area(b, q, offset)?);
     let both = b.add(p_area, q_area)?;
     let (union, meets) = (b.sub(both, shared)?, b.less(0, shared)?);
     let ratio = b.div(shared, union)?;
-    b.select(meets, ratio, 0)
+    let ratio = b.select(meets, ratio, 0)?;
+    if !settings.empty_boxes_overlap {
+        return Ok(ratio);
+    }
+    let mut is_defined = b.less(0, both)?;
+    for (end, start) in [(p[2], q[0]), (q[2], p[0]), (p[3], q[1]), (q[3], p[1])] {
+        let is_apart = b.less(end, start)?;
+        is_defined = b.or(is_defined, is_apart)?;
+    }
+    b.select(is_defined, ratio, f32::MAX)
 }
 
 fn area(b: &mut Builder, [x1, y1, x2, y2]: [Value; 4], offset: f64) -> Result<Value> {

@@ -263,8 +263,12 @@ fn suppression() {
             (0..3 * 30).flat_map(|_| [0.0, 0.0, 3.0, 3.0].map(|low| low + 4.0 * rng.f32())).collect();
         let candidates = Tensor::from_bools(&[3, 30], (0..90).map(|_| round > 0 && rng.u8(..5) > 0));
         let (eta, limit) = (if rng.bool() { 1.0 } else { 0.9 }, rng.bool().then_some(4));
-        let settings = Nms { threshold: 0.2 + 0.7 * rng.f32(), eta, pixel_offset: rng.bool(), limit };
-        agrees(Op::Nms(settings), 2, &[Tensor::new::<f32>(&[3, 30, 4], corners), candidates]);
+        let (threshold, pixel_offset) = (0.2 + 0.7 * rng.f32(), rng.bool());
+        let settings = Nms { threshold, eta, pixel_offset, empty_boxes_overlap: rng.bool(), limit };
+        // Whole numbers make many boxes empty, and many of those touch.
+        let boxes = Tensor::new::<f32>(&[3, 30, 4], corners);
+        let boxes = if round % 2 == 0 { boxes } else { boxes.cast(DType::I32).cast(DType::F32) };
+        agrees(Op::Nms(settings), 2, &[boxes, candidates]);
     }
 }
 

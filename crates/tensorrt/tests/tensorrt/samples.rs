@@ -309,7 +309,6 @@ pub fn detector(m: &mut Maker) -> Result<Vec<Value>> {
     let (corners, scores) = (m.input(&[2, 30, 2], &[0, 1])?, m.input(&[2, 30], &[0, 1])?);
     let far_corners = m.b.add(corners, 2.0)?;
     let operands = [m.b.concat(&[corners, far_corners], 2)?, m.b.less(-1.0, scores)?];
-    let kept =
-        m.b.op(Op::Nms(Nms { threshold: 0.3, eta: 1.0, pixel_offset: false, limit: None }), &operands)?;
+    let kept = m.b.op(Op::Nms(Nms::above(0.3)), &operands)?;
     Ok(vec![m.b.op(Op::NonZero, &[kept])?])
 }
