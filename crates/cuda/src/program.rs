@@ -94,7 +94,7 @@ impl OpenSegment {
         let is_at_hand = |&value: &Value| {
             graph.constant(value).is_some() || (self.is_known_in_advance(value) && is_small(value))
         };
-        let is_computable = !matches!(node.op, Op::Dequantize { .. }) && node.inputs.iter().all(is_at_hand);
+        let is_computable = node.op.is_foldable() && node.inputs.iter().all(is_at_hand);
         let folds =
             node.op == Op::Shape || (is_computable && node.outputs.iter().all(|&output| is_small(output)));
         self.folds.extend(node.outputs.iter().map(|&output| (output, folds)));
@@ -147,7 +147,7 @@ impl Segment {
 
 #[cfg(test)]
 mod tests {
-    use umiak_ir::{Builder, DType, Reduction};
+    use umiak_ir::{Builder, DType, Nms, Reduction};
 
     use super::*;
 
@@ -181,6 +181,21 @@ mod tests {
         b.output("y", y);
         let [first, second] = &segments(&b.finish())[..] else { panic!("expected two segments") };
         assert_eq!((&first.outputs[..], &second.sizes[..]), (&[count][..], &[count][..]));
+        Ok(())
+    }
+
+    #[test]
+    fn a_size_from_an_operator_that_never_folds_starts_a_new_segment() -> Result<()> {
+        let mut b = Builder::new();
+        let boxes = b.input("boxes", DType::F32, &[Some(1), Some(3), Some(4)])?;
+        let candidates = b.input("candidates", DType::Bool, &[Some(1), Some(3)])?;
+        let kept = b.apply(Op::Nms(Nms::above(0.5)), &[boxes, candidates])?[0];
+        let kept = b.cast(kept, DType::I64)?;
+        let count = b.reduce_all(Reduction::Min, kept)?;
+        let y = b.trim(boxes, count)?;
+        b.output("y", y);
+        let [_, second] = &segments(&b.finish())[..] else { panic!("expected two segments") };
+        assert_eq!(second.sizes, [count]);
         Ok(())
     }
 }

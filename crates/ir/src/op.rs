@@ -195,4 +195,19 @@ impl Op {
     pub fn is_pure(&self) -> bool {
         !matches!(self, Self::Random { .. } | Self::Custom(_))
     }
+
+    /// Whether the builder computes it from constant operands. A dequantize must reach the back end. The
+    /// work of the others has no simple bound, and models do not apply them to constants.
+    pub fn is_foldable(&self) -> bool {
+        self.is_pure()
+            && !matches!(
+                self,
+                Self::Dequantize { .. }
+                    | Self::DeformConv { .. }
+                    | Self::RoiAlign(_)
+                    | Self::Nms(_)
+                    | Self::Attention { .. }
+                    | Self::Rnn { .. }
+            )
+    }
 }

@@ -33,7 +33,7 @@ impl Builder {
 
     /// An operator that fails on its constants stays in the graph, as its block may never run.
     pub(super) fn fold(&mut self, op: &Op, inputs: &[Value], types: &[Type]) -> Option<Vec<Value>> {
-        if !op.is_pure() || matches!(op, Op::Dequantize { .. }) {
+        if !op.is_foldable() {
             return None;
         }
         let operands: Vec<_> = inputs.iter().map(|&input| self.constant(input)).collect::<Option<_>>()?;
@@ -59,8 +59,7 @@ impl Builder {
     }
 }
 
-/// Roughly how many elements a kernel writes or visits for `count` results. `None` for the operators
-/// that are not worth folding, as their work has no simple bound and models do not apply them to constants.
+/// Roughly how many elements a kernel writes or visits for `count` results. `None` if that overflows.
 fn work(op: &Op, operands: &[&Tensor], types: &[Type], count: usize) -> Option<usize> {
     let x = operands.first()?;
     let filter_size = || operands[1].shape()[1..].iter().product::<usize>();
@@ -78,9 +77,6 @@ fn work(op: &Op, operands: &[&Tensor], types: &[Type], count: usize) -> Option<u
         Op::Split { .. } => x.len(),
         Op::NonZero => x.len() * x.rank(),
         Op::Unique { axis } => x.len().max(x.shape()[*axis]),
-        Op::DeformConv { .. } | Op::RoiAlign(_) | Op::Nms(_) | Op::Attention { .. } | Op::Rnn { .. } => {
-            return None;
-        }
         _ => count,
     };
     Some(visits.max(count))
