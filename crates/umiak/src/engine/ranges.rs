@@ -36,6 +36,9 @@ pub fn profiles(plan: &Plan, options: &EngineOptions, file: Option<RangeFile>) -
         Some(source) => checked.context(|| &source).map(|()| info!("building {source}"))?,
         None => checked?,
     }
+    for (name, Bounds { min, opt, max }) in profiles.iter().flat_map(|profile| &profile.shapes) {
+        info!("`{name}` ranges from {min:?} to {max:?}, and is tuned for {opt:?}");
+    }
     Ok(profiles)
 }
 

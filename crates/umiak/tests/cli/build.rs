@@ -50,6 +50,8 @@ fn ranges_come_from_flags_or_from_either_file() {
     let build = |flags: &[&str]| {
         let outcome = sandbox.umiak(&[&["build", MODEL, "-o", "a.engine", "-v"], flags].concat()).succeeds();
         assert_eq!(&sandbox.read("a.engine")[1..4], b"trt");
+        let range = "`image` ranges from [1, 1, 16, 16] to [4, 1, 64, 64], and is tuned for [1, 1, 32, 32]";
+        assert!(outcome.stderr.contains(range), "{}", outcome.stderr);
         outcome.stderr
     };
     write_paddlex_file(&sandbox, "image: [[1, 1, 16, 16], [1, 1, 32, 32], [4, 1, 64, 64]]");
