@@ -56,12 +56,12 @@ pub struct Program {
 impl Program {
     /// Reads the model at a graph file, a path prefix, a folder or a tar archive.
     pub fn open(path: &Path) -> Result<Self> {
-        read::open(path)
+        read::open(path, None)
     }
 
-    /// Reads the given files. Without `weights`, they are looked for beside the graph.
+    /// The same, with a weights file in place of the one beside the graph.
     pub fn from_files(graph: &Path, weights: Option<&Path>) -> Result<Self> {
-        read::from_files(graph, weights)
+        read::open(graph, weights)
     }
 
     /// Reads the contents of a graph file and of its combined weights file.

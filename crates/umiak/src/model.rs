@@ -30,7 +30,7 @@ impl Model {
         }
     }
 
-    /// Opens a graph file and its weights. Without `weights`, they are looked for beside the graph.
+    /// Opens a Paddle model, named as for [`Self::open`], with `weights` in place of those beside its graph.
     pub fn from_files(graph: impl AsRef<Path>, weights: Option<&Path>) -> Result<Self> {
         let graph = graph.as_ref();
         ensure!(

@@ -15,6 +15,8 @@ const WEIGHTS_EXTENSION: &str = "pdiparams";
 /// What Paddle 1.x and its suites call the graph, and the weights if they are in one file.
 const BARE_GRAPHS: [&str; 2] = ["__model__", "model"];
 const BARE_WEIGHTS: [&str; 3] = ["__params__", "params", "weights"];
+const ONLY_A_CHECKPOINT: &str = "it holds a training checkpoint (.pdparams) but no inference model; \
+                                 export one with paddle.jit.save or your suite's export script";
 
 /// Where a model's files are kept.
 #[derive(Clone, Debug)]
@@ -72,11 +74,7 @@ impl Store {
         files.dedup_by_key(|path| path.with_extension("")); // `json` sorts before `pdmodel`
         match &files[..] {
             [graph] => Ok(graph.clone()),
-            [] if has_checkpoint => bail!(
-                Model,
-                "it holds a training checkpoint (.pdparams) but no inference model; export one with \
-                 paddle.jit.save or your suite's export script"
-            ),
+            [] if has_checkpoint => bail!(Model, "{ONLY_A_CHECKPOINT}"),
             [] => bail!(Model, "it holds no Paddle model: no .json graph, .pdmodel or __model__"),
             several => {
                 let names: Vec<_> = several.iter().take(10).map(|path| path.display().to_string()).collect();
@@ -113,6 +111,7 @@ pub(super) fn find(path: &Path) -> Result<(Store, PathBuf)> {
             None if path.exists() => {
                 bail!(Model, "it holds only weights, and no .json or .pdmodel graph is beside it")
             }
+            None if prefix.with_added_extension("pdparams").is_file() => bail!(Model, "{ONLY_A_CHECKPOINT}"),
             None => bail!(Io, "there is no such file or folder, nor a .json or .pdmodel with this prefix"),
         };
     }

@@ -21,13 +21,9 @@ use crate::code::Code;
 use crate::{Format, Program, limits};
 pub(crate) use locate::Store;
 
-pub(crate) fn open(path: &Path) -> Result<Program> {
+pub(crate) fn open(path: &Path, weights: Option<&Path>) -> Result<Program> {
     let (store, graph) = locate::find(path).context(|| path.display())?;
-    from_store(&store, &graph, None)
-}
-
-pub(crate) fn from_files(graph: &Path, weights: Option<&Path>) -> Result<Program> {
-    from_store(&Store::Disk, graph, weights)
+    from_store(&store, &graph, weights)
 }
 
 pub(crate) fn from_bytes(graph: Bytes, weights: Option<Bytes>) -> Result<Program> {
@@ -44,7 +40,8 @@ fn from_store(store: &Store, graph: &Path, weights: Option<&Path>) -> Result<Pro
         without_weights(store.read(graph).context(|| graph.display())?, graph.display().to_string())?;
     program.files.push(graph.to_owned());
     if let Some(path) = weights.map(Path::to_owned).or_else(|| store.weights_beside(graph)) {
-        store.read(&path).and_then(|file| attach_combined(&mut program, file)).context(|| path.display())?;
+        let file = if weights.is_some() { Store::Disk.read(&path) } else { store.read(&path) };
+        file.and_then(|file| attach_combined(&mut program, file)).context(|| path.display())?;
         program.files.push(path);
     } else {
         for (path, tensor) in weights::attach_separate(&mut program.code, store, graph)? {
@@ -54,7 +51,7 @@ fn from_store(store: &Store, graph: &Path, weights: Option<&Path>) -> Result<Pro
         program.weights_hint = Some(weights_hint(store, graph, program.files.len() > 1));
     }
     if let Store::Archive { path, .. } = store {
-        program.files = vec![path.clone()];
+        program.files = [path.as_path()].into_iter().chain(weights).map(Path::to_owned).collect();
     }
     program.home = Some((store.clone(), graph.to_owned()));
     Ok(program)
@@ -68,6 +65,8 @@ fn weights_hint(store: &Store, graph: &Path, has_separate_files: bool) -> String
     let mut hint = format!("{} does not exist", locate::usual_weights(graph).display());
     if store.has(&graph.with_extension("pdparams")) {
         hint += ", and the .pdparams beside the graph is a training checkpoint, which cannot replace it";
+    } else {
+        hint += "; put the file there, or name it with --weights";
     }
     hint
 }

@@ -67,6 +67,18 @@ fn a_published_archive_is_read_in_place() {
 }
 
 #[test]
+fn named_weights_go_with_every_way_of_naming_the_graph() {
+    let tar = archive(&[("m.json", &pir::affine())]);
+    let root = folder(&[("net/m.json", &pir::affine()), ("m.tar", &tar), ("other", &affine_weights())]);
+    let weights = root.path().join("other");
+    for name in ["net/m.json", "net/m", "net", "m.tar"] {
+        let program = Program::from_files(&root.path().join(name), Some(&weights)).unwrap();
+        assert_eq!(program.contents().unwrap().1.unwrap(), affine_weights());
+        assert_eq!(program.files()[1], weights);
+    }
+}
+
+#[test]
 fn json_survives_editors() {
     let pretty = format!("{:#}\n", serde_json::from_slice::<serde_json::Value>(&pir::affine()).unwrap());
     let windows = format!("\u{feff}{}", pretty.replace('\n', "\r\n"));

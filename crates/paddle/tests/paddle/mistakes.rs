@@ -67,7 +67,7 @@ fn another_models_weights_are_refused() {
 fn missing_weights_are_named() {
     assert_refused(
         open(folder(&[("m.json", &pir::affine())]).path()),
-        &["`w`", "m.pdiparams does not exist"],
+        &["`w`", "m.pdiparams does not exist", "--weights"],
     );
     let with_checkpoint = folder(&[("m.json", &pir::affine()), ("m.pdparams", PICKLE)]);
     assert_refused(open(with_checkpoint.path()), &["training checkpoint"]);
@@ -80,10 +80,10 @@ fn a_path_without_exactly_one_model_is_refused() {
     let root = folder(&[("det.json", &pir::affine()), ("rec.pdmodel", &legacy::affine("w"))]);
     assert_refused(open(root.path()), &["several models", "det.json", "rec.pdmodel"]);
     assert_refused(open(&root.path().join("cls")), &["no such file"]);
-    assert_refused(
-        open(folder(&[("best.pdparams", PICKLE)]).path()),
-        &["training checkpoint", "paddle.jit.save"],
-    );
+    let trained = folder(&[("best.pdparams", PICKLE)]);
+    for path in [trained.path().to_owned(), trained.path().join("best")] {
+        assert_refused(open(&path), &["training checkpoint", "paddle.jit.save"]);
+    }
     assert_refused(open(folder(&[("notes.txt", b"hello")]).path()), &["no Paddle model"]);
     assert_refused(load(b"{\"labels\": []}".to_vec(), &ImportOptions::default()), &["not a Paddle program"]);
 }
