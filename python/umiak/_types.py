@@ -62,6 +62,7 @@ class Inspection(TypedDict):
 
     format: str
     has_weights: bool
+    is_quantized: bool
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
     operators: dict[str, int]

@@ -17,6 +17,8 @@ pub struct Inspection {
     pub format: String,
     /// Whether the weights were found.
     pub has_weights: bool,
+    /// Whether PaddleSlim or Umiak has quantized it.
+    pub is_quantized: bool,
     /// In feed order.
     pub inputs: Vec<TensorInfo>,
     /// In fetch order.
@@ -67,12 +69,15 @@ impl Model {
         let program = &self.program;
         let options = Options { seeded_weights: !program.has_weights(), ..options.clone() };
         let unconverted = refusals(&umiak_paddle::unsupported(program, &import_options(&options)?)?);
+        let operators = program.operator_counts();
         let mut inspection = Inspection {
             format: program.format().to_string(),
             has_weights: program.has_weights(),
+            is_quantized: self.quantization.is_some()
+                || operators.keys().any(|name| name.contains("quantize")),
             inputs: declared(program.inputs()),
             outputs: declared(program.outputs()),
-            operators: program.operator_counts(),
+            operators,
             lowest_opset: None,
             unsupported: BACKENDS.iter().map(|(name, ..)| (name.to_string(), unconverted.clone())).collect(),
         };

@@ -44,8 +44,9 @@ fn describe(inspection: &Inspection) -> String {
     let counts = operators.iter().map(|(name, count)| [name.to_string(), count.to_string()]);
 
     let missing = if inspection.has_weights { "" } else { " (the weights are missing)" };
+    let quantized = if inspection.is_quantized { ", quantized" } else { "" };
     let mut lines = vec![
-        format!("Format: {}{missing}", inspection.format),
+        format!("Format: {}{quantized}{missing}", inspection.format),
         format!("Inputs:\n{}", tensors(&inspection.inputs)),
         format!("Outputs:\n{}", tensors(&inspection.outputs)),
         format!("Operators ({}):\n{}", inspection.operators.values().sum::<usize>(), table("  ", counts)),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{MODEL, Sandbox};
+use crate::{MODEL, Sandbox, repository};
 
 fn report(sandbox: &Sandbox, words: &[&str]) -> Value {
     serde_json::from_str(&sandbox.umiak(words).succeeds().stdout).unwrap()
@@ -19,6 +19,13 @@ fn inspect_gives_the_signature_with_and_without_weights() {
     std::fs::remove_file(sandbox.path("模型 1/inference.pdiparams")).unwrap();
     let bare = report(&sandbox, &["inspect", MODEL, "--json"]);
     assert_eq!((&bare["has_weights"], &bare["lowest_opset"]), (&json!(false), &json!(10)));
+}
+
+#[test]
+fn inspect_says_whether_a_model_is_quantized() {
+    let (sandbox, stored) = (Sandbox::new(), repository().join("tests/data/stripes-v1.umiak"));
+    assert_eq!(report(&sandbox, &["inspect", MODEL, "--json"])["is_quantized"], false);
+    assert_eq!(report(&sandbox, &["inspect", stored.to_str().unwrap(), "--json"])["is_quantized"], true);
 }
 
 #[test]

@@ -96,11 +96,12 @@ def convert(
     sources = model.files or [Path(model_filename)]
     if save_file:
         refuse_to_overwrite(Path(save_file), sources)
+    wants_cache = deploy_backend == "tensorrt" and bool(calibration_file)
     converted = model.convert(
         opset=opset_version,
         raise_opset=bool(auto_upgrade_opset),
         target=TARGETS[deploy_backend],
-        calibration_cache=deploy_backend == "tensorrt" and bool(calibration_file) and _is_quantized(model),
+        calibration_cache=wants_cache and model.inspect()["is_quantized"],
         precision="fp16" if export_fp16_model else "fp32",
         optimize=bool(enable_optimize),
         input_shapes=input_shape_dict or {},
@@ -139,10 +140,6 @@ def _load(graph: StrPath, weights: StrPath | None) -> umiak.Model:
         log.warning("%s does not exist, so only a model without weights can be converted", weights)
         return umiak.load(Path(graph).read_bytes())
     return umiak.load(graph, weights or None)
-
-
-def _is_quantized(model: umiak.Model) -> bool:
-    return any("quantize" in operator for operator in model.inspect()["operators"])
 
 
 def _check(model: bytes | Path) -> None:
