@@ -4,6 +4,7 @@ mod attributes;
 mod dtype;
 mod error;
 pub mod kernels;
+mod pages;
 mod tensor;
 
 pub use attributes::*;

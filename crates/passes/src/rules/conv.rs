@@ -110,7 +110,7 @@ pub fn fold_affine_into_conv(r: &mut Rewriter, node: &Node) -> Matched<Value> {
             Some(_) => conv.scale_second_axis(r, &shape, scale)?,
             None => {
                 let (weight, factors) = r.constant(conv.weight).zip(r.constant(scale)).matched()?;
-                let scaled = scale_filters(weight, &factors.to_f32s());
+                let scaled = scale_filters(weight, &factors.to_f32s())?;
                 conv.weight = r.tensor(scaled);
             }
         }
@@ -122,19 +122,21 @@ pub fn fold_affine_into_conv(r: &mut Rewriter, node: &Node) -> Matched<Value> {
 
 /// A float32 weight times one factor for each filter. This is most of the time that converting a CNN
 /// takes, so it reads the unaligned bytes of the mapped file in place, and uses all cores.
-fn scale_filters(weight: &Tensor, factors: &[f32]) -> Tensor {
+fn scale_filters(weight: &Tensor, factors: &[f32]) -> Result<Tensor> {
     const ELEMENTS_PER_TASK: usize = 1 << 15;
     let (stored, _) = weight.bytes().as_chunks();
     let filter_size = stored.len() / factors.len();
-    let mut scaled = vec![0f32; stored.len()];
-    let filters = scaled.par_chunks_mut(filter_size).zip(stored.par_chunks(filter_size)).zip(factors);
-    filters.with_min_len(ELEMENTS_PER_TASK.div_ceil(filter_size)).for_each(|((scaled, stored), factor)| {
-        scaled
-            .iter_mut()
-            .zip(stored)
-            .for_each(|(scaled, &bytes)| *scaled = f32::from_le_bytes(bytes) * factor);
-    });
-    Tensor::new(weight.shape(), scaled)
+    Tensor::filled(weight.shape(), |scaled: &mut [f32]| {
+        let filters = scaled.par_chunks_mut(filter_size).zip(stored.par_chunks(filter_size)).zip(factors);
+        filters.with_min_len(ELEMENTS_PER_TASK.div_ceil(filter_size)).for_each(
+            |((scaled, stored), factor)| {
+                scaled
+                    .iter_mut()
+                    .zip(stored)
+                    .for_each(|(scaled, &bytes)| *scaled = f32::from_le_bytes(bytes) * factor);
+            },
+        );
+    })
 }
 
 /// `conv(x * s + t, w, b)` becomes `conv(x, w * s, b + sum(w * t))`.
