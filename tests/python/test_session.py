@@ -52,7 +52,16 @@ def test_threads_share_a_session(model, image, expected, backend):
     np.testing.assert_allclose(list(results), np.tile(expected, (8, 1)), atol=1e-5)
 
 
+@pytest.fixture
+def ctrl_c_raises():
+    """A background job inherits SIGINT as ignored, and Python then installs no handler."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 @backends
+@pytest.mark.usefixtures("ctrl_c_raises")
 def test_ctrl_c_stops_an_endless_loop_and_leaves_the_session_usable(countdown, backend):
     session = umiak.load(countdown).session(backend)
     x = np.array([3], "f4")
