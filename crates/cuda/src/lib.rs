@@ -2,11 +2,10 @@
 //!
 //! A [`Session`] cuts its graph into stages (`program`). For each set of input shapes, a stage is specialised
 //! and planned (`plan`, `lower`, `codegen`), which needs no GPU. The plan's kernels are then compiled, loaded
-//! and replayed as a CUDA graph (`runtime`, `native`).
+//! and replayed as a CUDA graph (`runtime`).
 
 mod codegen;
 mod lower;
-mod native;
 mod plan;
 mod prepare;
 mod program;
@@ -31,7 +30,7 @@ pub fn unsupported(graph: &Graph) -> Vec<Unsupported> {
 
 /// Names the first GPU and the versions of its libraries, or says what is missing.
 pub fn describe_device() -> Result<String> {
-    runtime::describe(&native::Device::open(0)?)
+    runtime::describe(&umiak_gpu::Device::open(0)?)
 }
 
 /// A kernel of a plan, for looking at plans without a GPU.
@@ -57,5 +56,5 @@ pub fn planned_kernels(graph: &Graph, shapes: &[Vec<usize>], target: Target) -> 
 
 /// Compiles a kernel's source with NVRTC, which needs no GPU.
 pub fn compile_kernel(source: &str, target: Target) -> Result<Vec<u8>> {
-    native::nvrtc::compile(source, &target.architecture())
+    umiak_gpu::nvrtc::compile(source, target)
 }

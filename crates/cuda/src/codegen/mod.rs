@@ -11,9 +11,9 @@ mod layout;
 use std::fmt::{Display, Write};
 use std::hash::{Hash, Hasher};
 
+use umiak_gpu::{Geometry, TENSOR_MAP_BYTES, TensorMap};
 use umiak_ir::{DType, Tensor};
 
-use crate::native::{Geometry, TENSOR_MAP_BYTES, TensorMap};
 use crate::plan::view::{Buffer, View};
 pub use layout::Layout;
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use umiak_gpu::Geometry;
 use umiak_ir::{DType, Graph, Node, Result, ensure};
 
 use crate::codegen::{Kernel, Launch, Layout, templates};
-use crate::native::Geometry;
 use crate::plan::expression::Expression;
 use crate::plan::fusion::Group;
 use crate::plan::view::View;

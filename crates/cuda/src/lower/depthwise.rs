@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use umiak_gpu::Geometry;
 use umiak_ir::{Node, Result};
 
 use super::conv::{Image, as_image, biased_sink, by_pixel};
@@ -9,7 +10,6 @@ use super::gemm::Plane;
 use super::map::lanes_along;
 use super::quantized::levels_or_value;
 use crate::codegen::{Kernel, Launch, Layout, templates};
-use crate::native::Geometry;
 use crate::plan::fusion::Group;
 use crate::plan::view::{View, channels_last};
 use crate::plan::{Planner, Variant};

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use umiak_gpu::Geometry;
 use umiak_ir::{DType, Result, Window};
 
 use super::{BLOCK, tiles};
 use crate::codegen::{Kernel, Layout, templates};
-use crate::native::Geometry;
 use crate::plan::Planner;
 use crate::plan::expression::Expression;
 use crate::plan::view::{View, row_major};

@@ -1,11 +1,11 @@
 //! Gathers, scatters and the operators that make indices.
 
+use umiak_gpu::Geometry;
 use umiak_ir::{Combine, DType, Node, Op, Result, Tensor, ensure};
 
 use super::map::{Map, lanes_along, map_templates};
 use super::{BLOCK, pointwise};
 use crate::codegen::{Kernel, templates, widened};
-use crate::native::Geometry;
 use crate::plan::Planner;
 use crate::plan::expression::Expression;
 use crate::plan::fusion::Group;

@@ -1,10 +1,10 @@
 //! The frame for kernels that compute each result from its position (`kernels/map.cu`).
 
+use umiak_gpu::Geometry;
 use umiak_ir::DType;
 
 use super::BLOCK;
 use crate::codegen::{Kernel, Launch, Layout};
-use crate::native::Geometry;
 use crate::plan::expression::Sink;
 use crate::plan::view::View;
 

@@ -1,11 +1,11 @@
 //! Pointwise nodes, as expressions and as kernels of their own.
 
 use rustc_hash::FxHashMap;
+use umiak_gpu::Geometry;
 use umiak_ir::{Binary, DType, Node, Op, Result, Tensor, Value, bail};
 
 use super::BLOCK;
 use crate::codegen::{Kernel, Launch, Layout, templates};
-use crate::native::Geometry;
 use crate::plan::Planner;
 use crate::plan::expression::{Expression, Function, Sink};
 use crate::plan::fusion::Group;

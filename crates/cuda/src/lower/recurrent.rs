@@ -1,10 +1,10 @@
 //! Recurrent layers: one product for the inputs of all steps, then one kernel for the recurrence.
 
+use umiak_gpu::Geometry;
 use umiak_ir::{Cell, Direction, Node, Result, ensure};
 
 use super::matmul::push_product;
 use crate::codegen::{Kernel, templates, widened};
-use crate::native::Geometry;
 use crate::plan::Planner;
 use crate::plan::expression::{Expression, Sink};
 use crate::plan::view::{View, row_major};

@@ -1,9 +1,9 @@
 //! Reductions and running sums.
 
+use umiak_gpu::Geometry;
 use umiak_ir::{Binary, DType, Node, Reduction, Result, Tensor};
 
 use crate::codegen::{Kernel, Layout, templates, widened};
-use crate::native::Geometry;
 use crate::plan::Planner;
 use crate::plan::expression::{Expression, Function};
 use crate::plan::fusion::Group;

@@ -1,10 +1,10 @@
 //! Softmax and the norms (`kernels/rows.cu`).
 
+use umiak_gpu::Geometry;
 use umiak_ir::{DType, Node, Op, Result};
 
 use super::pointwise::aligned;
 use crate::codegen::{Kernel, Layout, templates, widened};
-use crate::native::Geometry;
 use crate::plan::Planner;
 use crate::plan::expression::{Expression, Sink};
 use crate::plan::fusion::Group;

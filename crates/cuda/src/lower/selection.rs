@@ -1,9 +1,9 @@
 //! Top-k and non-maximum suppression.
 
+use umiak_gpu::Geometry;
 use umiak_ir::{DType, Nms, Node, Result};
 
 use crate::codegen::{Kernel, templates};
-use crate::native::Geometry;
 use crate::plan::Planner;
 
 pub fn top_k(planner: &mut Planner, node: &Node, axis: usize, largest: bool) -> Result<()> {

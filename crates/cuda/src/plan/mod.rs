@@ -8,38 +8,12 @@ pub mod view;
 
 use std::sync::Arc;
 
+pub use umiak_gpu::Properties as Target;
 use umiak_ir::{Origin, Tensor};
 
 use crate::codegen::Launch;
 pub use planner::{Planner, plan};
 use view::{Buffer, View};
-
-/// What a plan needs to know of a GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Target {
-    /// Such as 90, for compute capability 9.0.
-    pub capability: u32,
-    pub multiprocessors: usize,
-    /// The most shared memory that one block can have.
-    pub shared_bytes: usize,
-}
-
-impl Target {
-    pub const H100: Self = Self { capability: 90, multiprocessors: 132, shared_bytes: 227 << 10 };
-
-    pub(crate) fn is_hopper(&self) -> bool {
-        self.capability == 90
-    }
-
-    pub(crate) fn starts_kernels_early(&self) -> bool {
-        self.capability >= 90
-    }
-
-    /// NVRTC's name for it.
-    pub(crate) fn architecture(&self) -> String {
-        format!("sm_{}{}", self.capability, if self.is_hopper() { "a" } else { "" })
-    }
-}
 
 pub struct Plan {
     pub steps: Vec<Step>,

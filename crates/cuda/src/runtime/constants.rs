@@ -3,14 +3,14 @@
 use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
+use umiak_cache::digest;
+use umiak_gpu::{Call, Memory};
 use umiak_ir::{Result, Tensor};
 
-use super::disk_cache::digest;
 use super::kernels::Kernels;
 use super::lane::Lane;
 use super::loaded::Addresses;
 use crate::codegen::Launch;
-use crate::native::{Call, Memory};
 use crate::plan::Constant;
 use crate::plan::view::Buffer;
 

@@ -5,15 +5,16 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use umiak_cache::Cache;
+use umiak_gpu::{Device, Function, nvrtc};
 use umiak_ir::{Result, interrupt};
 
-use super::disk_cache::DiskCache;
+use crate::Target;
 use crate::codegen::{Launch, Source};
-use crate::native::{Device, Function, nvrtc};
 
 pub struct Kernels {
     device: Device,
-    cache: DiskCache,
+    cache: Cache,
     loaded: FxHashMap<Source, Arc<Function>>,
     background: Option<Background>,
 }
@@ -26,18 +27,18 @@ struct Background {
     thread: JoinHandle<()>,
 }
 
-fn machine_code(source: &Source, architecture: &str, cache: &DiskCache) -> Result<Vec<u8>> {
+fn machine_code(source: &Source, target: Target, cache: &Cache) -> Result<Vec<u8>> {
     let text = source.text();
     if let Some(code) = cache.get(&text) {
         return Ok(code);
     }
-    let code = nvrtc::compile(&text, architecture)?;
+    let code = nvrtc::compile(&text, target)?;
     cache.put(&text, &code);
     Ok(code)
 }
 
 impl Kernels {
-    pub fn new(device: Device, cache: DiskCache) -> Self {
+    pub fn new(device: Device, cache: Cache) -> Self {
         Self { device, cache, loaded: FxHashMap::default(), background: None }
     }
 
@@ -62,7 +63,8 @@ impl Kernels {
         }
         let codes = self.compile_all(&missing)?;
         for (Launch { source, geometry, .. }, code) in missing.into_iter().zip(codes) {
-            let function = self.device.load(&code, &source.entry_point(), geometry.shared_bytes > 0)?;
+            let function =
+                Function::load(self.device, &code, &source.entry_point(), geometry.shared_bytes > 0)?;
             self.loaded.insert(source.clone(), Arc::new(function));
         }
         Ok(())
@@ -70,8 +72,7 @@ impl Kernels {
 
     /// On threads of its own: a pool's threads could, while they wait, take up a run that needs the caller's lock.
     fn compile_all(&self, launches: &[&Launch]) -> Result<Vec<Vec<u8>>> {
-        let (architecture, flag) =
-            (self.device.target.architecture(), interrupt::current().unwrap_or_default());
+        let (target, flag) = (self.device.properties, interrupt::current().unwrap_or_default());
         let (next, cache) = (AtomicUsize::new(0), &self.cache);
         let codes: Vec<_> = launches.iter().map(|_| OnceLock::new()).collect();
         let work = || {
@@ -79,9 +80,8 @@ impl Kernels {
                 let index = next.fetch_add(1, Ordering::Relaxed);
                 let Some(launch) = launches.get(index) else { break };
                 let is_wanted = interrupt::watching(flag.clone(), interrupt::check);
-                codes[index].get_or_init(|| {
-                    is_wanted.and_then(|()| machine_code(&launch.source, &architecture, cache))
-                });
+                codes[index]
+                    .get_or_init(|| is_wanted.and_then(|()| machine_code(&launch.source, target, cache)));
             }
         };
         thread::scope(|scope| {
@@ -100,11 +100,10 @@ impl Kernels {
         let background = self.background.get_or_insert_with(|| {
             let (jobs, queue) = mpsc::channel::<(Source, Arc<()>)>();
             let is_cancelled = Arc::new(AtomicBool::new(false));
-            let (architecture, cache, stops) =
-                (self.device.target.architecture(), self.cache.clone(), is_cancelled.clone());
+            let (target, cache, stops) = (self.device.properties, self.cache.clone(), is_cancelled.clone());
             let thread = thread::spawn(move || {
                 for (source, _ticket) in queue.into_iter().take_while(|_| !stops.load(Ordering::Relaxed)) {
-                    if let Err(error) = machine_code(&source, &architecture, &cache) {
+                    if let Err(error) = machine_code(&source, target, &cache) {
                         log::warn!("{error}");
                     }
                 }

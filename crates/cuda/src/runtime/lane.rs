@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use umiak_gpu::{Address, Copier, Device, HostBuffers, Memory, PinnedMemory, Pool, Stream};
 use umiak_ir::{Result, error};
 
-use super::copier::Copier;
-use super::host_buffers::HostBuffers;
 use super::loaded::LoadedPlan;
-use crate::native::{Address, Device, Memory, PinnedMemory, Pool, Stream};
 
 /// Enough for `kernels/reduce.cu`, which needs one for each block of a grid that does not fill the GPU.
 const COUNTERS_PER_MULTIPROCESSOR: usize = 4;
@@ -34,10 +32,11 @@ pub struct Lane {
 impl Lane {
     pub fn new(index: usize, device: Device, pool: Arc<Pool>) -> Result<Self> {
         let stream = Stream::new(device)?;
-        let zeros = vec![0; device.target.multiprocessors * COUNTERS_PER_MULTIPROCESSOR * size_of::<u32>()];
+        let zeros =
+            vec![0; device.properties.multiprocessors * COUNTERS_PER_MULTIPROCESSOR * size_of::<u32>()];
         let (counters, fault) =
             (pool.allocate(zeros.len(), &stream)?, PinnedMemory::zeroed(device, FAULT_BYTES)?);
-        let copier = Copier::new(device, stream.clone());
+        let copier = Copier::new(stream.clone());
         let mut lane = Self {
             index,
             device,
@@ -76,11 +75,8 @@ impl Lane {
         if self.arena.as_ref().is_none_or(|arena| arena.bytes < plan.arena_bytes) {
             // Room to spare makes growth rare when sizes vary.
             let spare = if self.arena.take().is_some() { plan.arena_bytes / 4 } else { 0 };
-            self.arena = Some(self.allocate(plan.arena_bytes + spare).or_else(|_| {
-                self.stream.synchronize()?;
-                self.pool.trim()?;
-                self.allocate(plan.arena_bytes)
-            })?);
+            self.arena =
+                Some(self.allocate(plan.arena_bytes + spare).or_else(|_| self.allocate(plan.arena_bytes))?);
         }
         if self.in_flight.len() >= MOST_IN_FLIGHT {
             self.finish()?;

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use umiak_gpu::{Address, Call, CudaGraph, Event, Function};
 use umiak_ir::{Origin, Result};
 
 use super::constants::Resident;
@@ -11,7 +12,6 @@ use super::lane::Lane;
 use super::lock;
 use super::tensor::{Datum, DeviceTensor};
 use crate::codegen::{Launch, Patch, Place};
-use crate::native::{Address, Call, Event, Function, Replay};
 use crate::plan::Output;
 use crate::plan::view::{Buffer, View};
 
@@ -53,7 +53,7 @@ pub struct Binding {
     arena: Address,
     params: Vec<Vec<u8>>,
     /// Built at the second run, as a size that comes only once would not repay it.
-    replay: Option<Replay>,
+    replay: Option<CudaGraph>,
 }
 
 /// Where a plan's buffers are.
@@ -125,7 +125,7 @@ impl LoadedPlan {
         let binding = match earlier {
             Some(binding) if binding.replay.is_none() && self.steps.len() > 1 => {
                 // SAFETY: each step's arguments were bound for its kernel.
-                let replay = unsafe { Replay::new(lane.device, self.calls(&binding))? };
+                let replay = unsafe { CudaGraph::new(lane.device, self.calls(&binding))? };
                 Binding { replay: Some(replay), ..binding }
             }
             Some(binding) => binding,
@@ -133,7 +133,7 @@ impl LoadedPlan {
         };
         match &binding.replay {
             // SAFETY: the lane keeps this plan, and so its kernels and constants, until the work is done.
-            Some(replay) => unsafe { lane.stream.replay(replay)? },
+            Some(replay) => unsafe { replay.launch(&lane.stream)? },
             // SAFETY: the same, and the arguments were bound to this arena.
             None => self.calls(&binding).try_for_each(|call| unsafe { lane.stream.launch(call) })?,
         }
@@ -183,12 +183,12 @@ impl LoadedPlan {
     pub fn time(&self, index: usize, step: &LoadedStep, lane: &Lane) -> Result<Duration> {
         let params = self.bind_step(index, step, lane)?;
         // SAFETY: the arguments were bound for this kernel.
-        let replay = unsafe { Replay::new(lane.device, (0..TIMED_LAUNCHES).map(|_| step.call(&params)))? };
+        let replay = unsafe { CudaGraph::new(lane.device, (0..TIMED_LAUNCHES).map(|_| step.call(&params)))? };
         let marks = [(); 4].map(|()| Event::new(lane.device)).into_iter().collect::<Result<Vec<_>>>()?;
         for mark in &marks {
             // SAFETY: the arguments were bound to this arena, and the work is awaited below.
-            unsafe { lane.stream.replay(&replay)? };
-            lane.stream.mark(mark)?;
+            unsafe { replay.launch(&lane.stream)? };
+            lane.stream.record(mark)?;
         }
         let times = marks.windows(2).map(|pair| pair[1].since(&pair[0])).collect::<Result<Vec<_>>>()?;
         Ok(times.into_iter().min().unwrap_or_default() / TIMED_LAUNCHES)

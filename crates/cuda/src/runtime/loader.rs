@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use umiak_cache::Cache;
+use umiak_gpu::Device;
 use umiak_ir::{Origin, Result, interrupt};
 
 use super::constants::Constants;
-use super::disk_cache::DiskCache;
 use super::kernels::Kernels;
 use super::lane::Lane;
 use super::loaded::{LoadedPlan, LoadedStep};
 use super::session::Tuning;
 use super::tensor::Datum;
 use crate::codegen::Launch;
-use crate::native::Device;
 use crate::plan::view::Buffer;
 use crate::plan::{Constant, Output, Plan, Step};
 
@@ -25,7 +25,7 @@ pub struct Loader {
     tuning: Tuning,
     /// Whether other input sizes can follow.
     is_dynamic: bool,
-    cache: DiskCache,
+    cache: Cache,
     kernels: Kernels,
     constants: Constants,
     /// The variants that have been loaded for each source operator, at any size.
@@ -55,7 +55,7 @@ fn tuning_key(step: &Step) -> String {
 }
 
 impl Loader {
-    pub fn new(device: Device, cache: DiskCache, tuning: Tuning, is_dynamic: bool) -> Self {
+    pub fn new(device: Device, cache: Cache, tuning: Tuning, is_dynamic: bool) -> Self {
         let kernels = Kernels::new(device, cache.clone());
         Self {
             tuning,

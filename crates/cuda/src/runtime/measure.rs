@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use umiak_gpu::Event;
 use umiak_ir::{Origin, Result, Tensor};
 
 use super::lane::Lane;
@@ -12,7 +13,6 @@ use super::loaded::LoadedStep;
 use super::run::{Activity, Run};
 use super::session::Session;
 use super::tensor::Datum;
-use crate::native::Event;
 use crate::program::Stage;
 
 /// The steps of one run, in order. Those of a loop appear once for each iteration.
@@ -68,12 +68,12 @@ impl Session {
 
             let (start, end) = (Event::new(lane.device)?, Event::new(lane.device)?);
             loop {
-                lane.stream.mark(&start)?;
+                lane.stream.record(&start)?;
                 match &only_plan {
                     Some(plan) => plan.launch(lane)?,
                     None => drop(Run::new(self, lane).main(inputs.clone())?),
                 }
-                lane.stream.mark(&end)?;
+                lane.stream.record(&end)?;
                 if !continues(end.since(&start)?) {
                     return Ok(());
                 }

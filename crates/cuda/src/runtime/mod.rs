@@ -1,9 +1,6 @@
 //! Compiles, loads and runs plans.
 
 mod constants;
-mod copier;
-mod disk_cache;
-mod host_buffers;
 mod kernels;
 mod lane;
 mod loaded;
@@ -16,9 +13,9 @@ mod tensor;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use umiak_gpu::{Device, nvrtc};
 use umiak_ir::Result;
 
-use crate::native::{Device, nvrtc};
 pub use measure::{Profile, ProfiledStep};
 pub use session::{Options, Session, Tuning};
 pub use tensor::DeviceTensor;
@@ -29,14 +26,5 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub fn describe(device: &Device) -> Result<String> {
-    let (capability, driver) = (device.target.capability, device.driver_version()?);
-    Ok(format!(
-        "{} (compute capability {}.{}), driver for CUDA {}.{}, NVRTC {}",
-        device.name()?,
-        capability / 10,
-        capability % 10,
-        driver / 1000,
-        driver % 1000 / 10,
-        nvrtc::version()?
-    ))
+    Ok(format!("{}, NVRTC {}", device.describe()?, nvrtc::version()?))
 }

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use umiak_ir::{ErrorKind, Executor, Graph, Result, Tensor, cache_folder, ensure};
+use umiak_cache::{Cache, cache_folder};
+use umiak_gpu::{Device, Pool};
+use umiak_ir::{ErrorKind, Executor, Graph, Result, Tensor, ensure};
 
-use super::disk_cache::DiskCache;
 use super::lane::Lane;
 use super::loaded::LoadedPlan;
 use super::loader::Loader;
@@ -14,7 +15,6 @@ use super::plan_cache::{Key, PlanCache};
 use super::run::Run;
 use super::tensor::{Datum, DeviceTensor};
 use super::{describe, lock};
-use crate::native::{Device, Pool};
 use crate::plan::plan;
 use crate::prepare::prepare;
 use crate::program::{Program, Segment};
@@ -67,13 +67,13 @@ impl Session {
         let graph = prepare(graph)?;
         let device = Device::open(options.device)?;
         let _entered = device.enter()?;
-        let cache = DiskCache::new(options.cache_folder.clone(), describe(&device)?);
+        let cache = Cache::new(options.cache_folder.clone(), describe(&device)?);
         let is_dynamic = graph.inputs().iter().any(|port| graph.ty(port.value).fixed_shape().is_none());
         Ok(Self {
             program: Program::new(&graph, graph.main()),
             graph,
             device,
-            pool: Pool::new(device)?,
+            pool: Pool::shared(device)?,
             plans: Mutex::new(PlanCache::new(options.plan_cache_bytes)),
             loader: Mutex::new(Loader::new(device, cache, options.tuning, is_dynamic)),
             idle_lanes: Mutex::default(),
@@ -91,10 +91,9 @@ impl Session {
         describe(&self.device)
     }
 
-    /// The GPU memory that the session and its tensors hold now, and the most that they have held.
+    /// The GPU memory that all sessions on this GPU and their tensors hold now, and the most that they have held.
     pub fn memory_bytes(&self) -> Result<(u64, u64)> {
-        let _entered = self.device.enter()?;
-        Ok((self.pool.bytes_in_use()?, self.pool.peak_bytes()?))
+        Ok((self.pool.bytes_in_use(), self.pool.peak_bytes()))
     }
 
     /// Runs on tensors that are on the GPU, after the work queued on its legacy default stream. The results are
@@ -155,7 +154,7 @@ impl Session {
         };
         let plan = plan(
             &segment.specialize(&self.graph, &key.shapes, &key.sizes).map_err(blame_input)?,
-            self.device.target,
+            self.device.properties,
         )?;
 
         let mut loader = lock(&self.loader);

@@ -3,10 +3,10 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use umiak_gpu::Memory;
 use umiak_ir::{DType, Result, Tensor};
 
 use super::lane::Lane;
-use crate::native::Memory;
 
 /// A dense, row-major tensor on a GPU. Clones share their memory.
 #[derive(Clone)]

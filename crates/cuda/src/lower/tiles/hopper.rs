@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use umiak_gpu::{Geometry, TensorMap, Windows};
 use umiak_ir::DType;
 
 use super::{Estimate, tile_cycles};
 use crate::codegen::{Launch, templates};
 use crate::lower::gemm::Gemm;
-use crate::native::{Geometry, TensorMap, Windows};
 use crate::plan::view::View;
 use crate::plan::{Target, Variant};
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use umiak_gpu::Geometry;
 use umiak_ir::DType;
 
 use super::{Estimate, tile_cycles};
 use crate::codegen::{Launch, templates};
 use crate::lower::gemm::Gemm;
-use crate::native::Geometry;
 use crate::plan::{Target, Variant};
 
 const SLAB: usize = 64;

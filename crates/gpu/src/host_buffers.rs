@@ -7,15 +7,13 @@ use std::sync::{Arc, Mutex, Weak};
 use bytes::Bytes;
 use umiak_ir::Result;
 
-use super::lock;
-
 /// The allocator itself reuses smaller blocks well.
 const LEAST_BYTES: usize = 256 << 10;
 /// Bounds what is kept unused. Callers commonly hold one set of results while they ask for the next.
 const MOST_SPARES: usize = 8;
 const MOST_SPARE_BYTES: usize = 256 << 20;
 
-/// The most recently returned come last.
+/// The most recently returned come last. Nobody waits for the lock: in a forked child it may be held for ever.
 type Spares = Mutex<VecDeque<Vec<u8>>>;
 
 #[derive(Default)]
@@ -37,7 +35,7 @@ impl HostBuffers {
 
     /// One that would not be mostly wasted, since the caller may keep it for long.
     fn take_spare(&self, count: usize) -> Option<Vec<u8>> {
-        let mut spares = lock(&self.0);
+        let mut spares = self.0.try_lock().ok()?;
         let position = spares.iter().rposition(|spare| (count..=count + count / 4).contains(&spare.len()))?;
         spares.remove(position)
     }
@@ -52,7 +50,7 @@ impl AsRef<[u8]> for Loan {
 impl Drop for Loan {
     fn drop(&mut self) {
         let Some(home) = self.home.upgrade() else { return };
-        let mut spares = lock(&home);
+        let Ok(mut spares) = home.try_lock() else { return };
         spares.push_back(std::mem::take(&mut self.buffer));
         while spares.len() > MOST_SPARES || spares.iter().map(Vec::len).sum::<usize>() > MOST_SPARE_BYTES {
             spares.pop_front();
@@ -91,6 +89,6 @@ mod tests {
         let buffers = HostBuffers::default();
         drop(Vec::from_iter((0..2 * MOST_SPARES).map(|_| filled_with(&buffers, 2 * LEAST_BYTES, 0))));
         let _small = filled_with(&buffers, LEAST_BYTES, 0);
-        assert_eq!(lock(&buffers.0).len(), MOST_SPARES);
+        assert_eq!(buffers.0.lock().unwrap().len(), MOST_SPARES);
     }
 }

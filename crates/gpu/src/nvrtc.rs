@@ -4,10 +4,12 @@ use std::ffi::{CString, c_char};
 use std::ptr;
 use std::sync::OnceLock;
 
-use umiak_ir::{Result, bail, ensure, error};
+use libloading::Library;
+use umiak_ir::{Result, bail, ensure, error, libraries};
 
-use super::driver::Handle;
-use super::{functions, load_library};
+use crate::driver::Handle;
+use crate::library::functions;
+use crate::properties::{Properties, Version};
 
 functions!(Nvrtc {
     fn nvrtcVersion(*mut i32, *mut i32);
@@ -28,24 +30,32 @@ const BUILTINS: &str = if cfg!(windows) { "nvrtc-builtins64_" } else { "libnvrtc
 const WHEEL_FOLDERS: [&str; 4] =
     ["nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib", "nvidia/cu13/bin/x86_64", "nvidia/cuda_nvrtc/bin"];
 
+fn load_library(names: &[&str], remedy: &str) -> Result<Library> {
+    let found = names.iter().filter_map(|name| libraries::find(name, &WHEEL_FOLDERS));
+    let mut paths = found.chain(names.iter().map(Into::into));
+    // SAFETY: loading runs the library's initialisers, which have no preconditions.
+    let library = paths.find_map(|path| unsafe { Library::new(path) }.ok());
+    library.ok_or_else(|| error!(Unavailable, "the CUDA back end cannot load {}: {remedy}", names[0]))
+}
+
 fn library() -> Result<&'static Nvrtc> {
     static NVRTC: OnceLock<Result<Nvrtc>> = OnceLock::new();
     let load = || {
         // NVRTC asks the system's loader for its built-ins by name, which finds those of a wheel only once loaded.
-        std::mem::forget(load_library(&[BUILTINS], &WHEEL_FOLDERS, ""));
+        std::mem::forget(load_library(&[BUILTINS], ""));
         let remedy =
             "install it with `pip install nvidia-cuda-nvrtc`, or name its folder in UMIAK_LIBRARY_PATH";
-        Nvrtc::from_library(load_library(&NAMES, &WHEEL_FOLDERS, remedy)?)
+        Nvrtc::from_library(load_library(&NAMES, remedy)?)
+            .map_err(|cause| error!(Unavailable, "NVRTC is too old: {cause}"))
     };
     NVRTC.get_or_init(load).as_ref().map_err(Clone::clone)
 }
 
-/// As in `13.0`.
-pub fn version() -> Result<String> {
+pub fn version() -> Result<Version> {
     let (mut major, mut minor) = (0, 0);
     // SAFETY: the pointers are to live locals.
     unsafe { (library()?.nvrtcVersion)(&mut major, &mut minor) };
-    Ok(format!("{major}.{minor}"))
+    Ok(Version { major: major as u32, minor: minor as u32 })
 }
 
 struct Program(&'static Nvrtc, Handle);
@@ -74,12 +84,13 @@ impl Drop for Program {
     }
 }
 
-/// Machine code for `architecture`, as in `sm_90a`.
-pub fn compile(source: &str, architecture: &str) -> Result<Vec<u8>> {
+/// Code that [`Function::load`](crate::Function::load) can load on such a GPU.
+pub fn compile(source: &str, gpu: Properties) -> Result<Vec<u8>> {
     let nvrtc = library()?;
     let text = |text: &str| CString::new(text).map_err(|cause| error!(Runtime, "{cause}"));
     let source = text(source)?;
-    let architecture = text(&format!("--gpu-architecture={architecture}"))?;
+    let suffix = if gpu.is_hopper() { "a" } else { "" };
+    let architecture = text(&format!("--gpu-architecture=sm_{}{suffix}", gpu.capability))?;
     let options = [architecture.as_ptr(), c"--std=c++17".as_ptr(), c"-default-device".as_ptr()];
     let mut program = Program(nvrtc, Handle::NULL);
     // SAFETY: the strings are terminated and outlive the calls, and no headers are passed.

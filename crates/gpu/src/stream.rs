@@ -1,40 +1,23 @@
 //! Queues of GPU work, and events on them.
 
+use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use umiak_ir::Result;
 
-use super::driver::{CLUSTER_DIMENSION, Handle, LaunchAttribute, LaunchConfig, MAY_START_EARLY, call};
-use super::{Address, Call, Device, Replay};
+use crate::device::Device;
+use crate::driver::{ALLOWS_PDL, Address, CLUSTER_DIMENSION, Handle, LaunchAttribute, LaunchConfig, call};
+use crate::kernel::Call;
 
 const NON_BLOCKING: u32 = 1;
 const WITHOUT_TIMING: u32 = 2;
 
-/// How many threads run a kernel, and with how much dynamic shared memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Geometry {
-    pub grid: [usize; 3],
-    pub threads: usize,
-    pub shared_bytes: usize,
-    /// Whether blocks that differ only in `y` form a cluster.
-    pub clustered: bool,
-}
-
-impl Geometry {
-    pub fn new(blocks: usize, threads: usize) -> Self {
-        Self { grid: [blocks, 1, 1], threads, shared_bytes: 0, clustered: false }
-    }
-
-    pub(super) fn cluster(&self) -> [u32; 3] {
-        [1, self.grid[1] as u32, 1]
-    }
-}
-
+/// It does not wait for the legacy default stream unless it is told to.
 pub struct Stream {
-    pub(super) device: Device,
-    pub(super) handle: Handle,
+    pub(crate) device: Device,
+    pub(crate) handle: Handle,
 }
 
 impl Stream {
@@ -43,6 +26,11 @@ impl Stream {
         // SAFETY: the pointer is to a live local.
         unsafe { call!(device.driver, cuStreamCreate(&mut handle, NON_BLOCKING))? };
         Ok(Arc::new(Self { device, handle }))
+    }
+
+    /// The `CUstream`, for other libraries.
+    pub fn as_raw(&self) -> *mut c_void {
+        self.handle.0
     }
 
     pub fn synchronize(&self) -> Result<()> {
@@ -62,14 +50,27 @@ impl Stream {
         unsafe { call!(self.device.driver, cuMemcpyAsync(to, from, bytes, self.handle)) }
     }
 
-    /// Queues a kernel, which from Hopper on may start before the previous one ends (see `prelude.cuh`).
+    /// Queues setting `bytes` bytes to `value`.
     ///
     /// # Safety
-    /// `params` must be the kernel's `Params`, and the memory that they name must outlive the run.
+    /// The range must be device memory until that is done.
+    pub unsafe fn memset(&self, to: Address, value: u8, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller vouches for the range.
+        unsafe { call!(self.device.driver, cuMemsetD8Async(to, value, bytes, self.handle)) }
+    }
+
+    /// Queues a kernel, with PDL where the GPU has it: it may start before the previous one ends.
+    ///
+    /// # Safety
+    /// `params` must be the kernel's argument, and the memory that they name must outlive the run.
     pub unsafe fn launch(&self, Call { function, geometry, params }: Call) -> Result<()> {
+        // Every GPU with clusters has PDL, so those in use come first.
         let attributes = [
-            LaunchAttribute::new(MAY_START_EARLY, [1, 0, 0]),
-            LaunchAttribute::new(CLUSTER_DIMENSION, geometry.cluster()),
+            LaunchAttribute::new(ALLOWS_PDL, [1, 0, 0]),
+            LaunchAttribute::new(CLUSTER_DIMENSION, geometry.cluster().unwrap_or_default()),
         ];
         let config = LaunchConfig {
             grid: geometry.grid.map(|extent| extent as u32),
@@ -77,8 +78,7 @@ impl Stream {
             shared_bytes: geometry.shared_bytes as u32,
             stream: self.handle,
             attributes: attributes.as_ptr(),
-            attribute_count: u32::from(self.device.target.starts_kernels_early())
-                + u32::from(geometry.clustered),
+            attribute_count: u32::from(self.device.properties.has_pdl()) + u32::from(geometry.clustered),
         };
         // SAFETY: the configuration points at live locals, and the caller vouches for the parameters.
         unsafe {
@@ -89,16 +89,22 @@ impl Stream {
         }
     }
 
-    /// # Safety
-    /// The kernels and the memory that the graph uses must still be live.
-    pub unsafe fn replay(&self, replay: &Replay) -> Result<()> {
-        // SAFETY: the caller vouches for what the graph uses.
-        unsafe { call!(self.device.driver, cuGraphLaunch(replay.handle, self.handle)) }
-    }
-
-    pub fn mark(&self, event: &Event) -> Result<()> {
+    pub fn record(&self, event: &Event) -> Result<()> {
         // SAFETY: both handles are live.
         unsafe { call!(self.device.driver, cuEventRecord(event.handle, self.handle)) }
+    }
+
+    /// Makes later work wait for the event's last recording so far. The host does not wait.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        // SAFETY: both handles are live.
+        unsafe { call!(self.device.driver, cuStreamWaitEvent(self.handle, event.handle, 0)) }
+    }
+
+    /// Makes later work wait for what is queued on the legacy default stream, by recording `event` there.
+    pub fn wait_for_default_stream(&self, event: &Event) -> Result<()> {
+        // SAFETY: the event is live.
+        unsafe { call!(self.device.driver, cuEventRecord(event.handle, Handle::DEFAULT_STREAM))? };
+        self.wait_for(event)
     }
 }
 
@@ -120,7 +126,7 @@ impl Event {
         Self::with_flags(device, 0)
     }
 
-    /// Cheaper to mark, but of no use to [`Self::since`].
+    /// Cheaper to record, but of no use to [`Self::since`].
     pub fn untimed(device: Device) -> Result<Self> {
         Self::with_flags(device, WITHOUT_TIMING)
     }
@@ -132,7 +138,7 @@ impl Event {
         Ok(Self { device, handle })
     }
 
-    /// Waits until the GPU has reached this point. It returns at once if the event was never marked.
+    /// Waits until the GPU has reached this point. It returns at once if the event was never recorded.
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the event is live.
         unsafe { call!(self.device.driver, cuEventSynchronize(self.handle)) }

@@ -4,14 +4,19 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 
-use umiak_ir::{Result, bail};
+use libloading::Library;
+use umiak_ir::{Result, bail, error, libraries};
 
-use super::{Address, functions, load_library};
+use crate::library::functions;
+use crate::properties::Version;
+
+/// A device pointer.
+pub type Address = u64;
 
 /// A context, stream, event, module, function, graph or pool.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
-pub(super) struct Handle(*mut c_void);
+pub(crate) struct Handle(pub *mut c_void);
 
 // SAFETY: the driver's objects may be used from any thread.
 unsafe impl Send for Handle {}
@@ -20,20 +25,22 @@ unsafe impl Sync for Handle {}
 
 impl Handle {
     pub const NULL: Self = Self(ptr::null_mut());
+    /// The legacy default stream, on which other libraries work unless they are told otherwise.
+    pub const DEFAULT_STREAM: Self = Self::NULL;
 }
 
-pub(super) const CLUSTER_DIMENSION: u32 = 4;
-pub(super) const MAY_START_EARLY: u32 = 6;
+pub(crate) const CLUSTER_DIMENSION: u32 = 4;
+pub(crate) const ALLOWS_PDL: u32 = 6;
 
 #[repr(C)]
-pub(super) struct LaunchAttribute {
+pub(crate) struct LaunchAttribute {
     pub id: u32,
     pub value: AttributeValue,
 }
 
 /// A union, of whose members only those made of `unsigned` words are used.
 #[repr(C, align(8))]
-pub(super) struct AttributeValue([u32; 16]);
+pub(crate) struct AttributeValue([u32; 16]);
 
 impl LaunchAttribute {
     pub fn new(id: u32, first_words: [u32; 3]) -> Self {
@@ -44,7 +51,7 @@ impl LaunchAttribute {
 }
 
 #[repr(C)]
-pub(super) struct KernelNode {
+pub(crate) struct KernelNode {
     pub function: Handle,
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -55,7 +62,7 @@ pub(super) struct KernelNode {
 }
 
 #[repr(C)]
-pub(super) struct EdgeData {
+pub(crate) struct EdgeData {
     pub from_port: u8,
     pub to_port: u8,
     pub kind: u8,
@@ -63,7 +70,7 @@ pub(super) struct EdgeData {
 }
 
 #[repr(C)]
-pub(super) struct LaunchConfig {
+pub(crate) struct LaunchConfig {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u32,
@@ -73,7 +80,7 @@ pub(super) struct LaunchConfig {
 }
 
 #[repr(C)]
-pub(super) struct PoolProperties {
+pub(crate) struct PoolProperties {
     pub allocation_type: u32,
     pub handle_types: u32,
     pub location_type: u32,
@@ -90,6 +97,8 @@ functions!(Driver {
     fn cuDeviceGetName(*mut c_char, i32, i32);
     fn cuDeviceGetAttribute(*mut i32, u32, i32);
     fn cuDevicePrimaryCtxRetain(*mut Handle, i32);
+    fn cuCtxGetCurrent(*mut Handle);
+    fn cuCtxSynchronize();
     fn cuCtxPushCurrent_v2(Handle);
     fn cuCtxPopCurrent_v2(*mut Handle);
 
@@ -102,10 +111,12 @@ functions!(Driver {
     fn cuMemPoolCreate(*mut Handle, *const PoolProperties);
     fn cuMemPoolDestroy(Handle);
     fn cuMemPoolSetAttribute(Handle, u32, *const u64);
-    fn cuMemPoolGetAttribute(Handle, u32, *mut u64);
     fn cuMemPoolTrimTo(Handle, usize);
     fn cuMemAllocFromPoolAsync(*mut Address, usize, Handle, Handle);
     fn cuMemFreeAsync(Address, Handle);
+    fn cuMemAlloc_v2(*mut Address, usize);
+    fn cuMemFree_v2(Address);
+    fn cuMemsetD8Async(Address, u8, usize, Handle);
     fn cuMemHostAlloc(*mut *mut u8, usize, u32);
     fn cuMemFreeHost(*mut u8);
     fn cuMemcpyAsync(Address, Address, usize, Handle);
@@ -113,13 +124,14 @@ functions!(Driver {
     fn cuStreamCreate(*mut Handle, u32);
     fn cuStreamDestroy_v2(Handle);
     fn cuStreamSynchronize(Handle);
+    fn cuStreamWaitEvent(Handle, Handle, u32);
     fn cuGraphCreate(*mut Handle, u32);
     fn cuGraphAddKernelNode_v2(*mut Handle, Handle, *const Handle, usize, *const KernelNode);
     fn cuGraphKernelNodeSetAttribute(Handle, u32, *const AttributeValue);
-    fn cuGraphAddDependencies_v2(Handle, *const Handle, *const Handle, *const EdgeData, usize);
     fn cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
     fn cuGraphDestroy(Handle);
     fn cuGraphLaunch(Handle, Handle);
+    fn cuGraphExecKernelNodeSetParams_v2(Handle, Handle, *const KernelNode);
     fn cuGraphExecDestroy(Handle);
     fn cuEventCreate(*mut Handle, u32);
     fn cuEventDestroy_v2(Handle);
@@ -131,19 +143,35 @@ functions!(Driver {
     fn cuTensorMapEncodeIm2col(
         *mut u8, u32, u32, Address, *const u64, *const u64, *const i32, *const i32, u32, u32, *const u32, u32, u32, u32, u32
     );
+
+    optional fn cuGraphAddDependencies_v2(Handle, *const Handle, *const Handle, *const EdgeData, usize);
 });
 
-const OUT_OF_MEMORY: i32 = 2;
+pub(crate) const OUT_OF_MEMORY: i32 = 2;
 
 impl Driver {
     pub fn get() -> Result<&'static Self> {
         static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+        DRIVER.get_or_init(Self::load).as_ref().map_err(Clone::clone)
+    }
+
+    fn load() -> Result<Self> {
         let name = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-        let remedy = "it needs an NVIDIA GPU and its driver, version 550 or later";
-        DRIVER
-            .get_or_init(|| Self::from_library(load_library(&[name], &[], remedy)?))
-            .as_ref()
-            .map_err(Clone::clone)
+        let remedy = "it needs an NVIDIA GPU and its driver, version 525 or later";
+        let mut paths = libraries::find(name, &[]).into_iter().chain([name.into()]);
+        // SAFETY: loading runs the library's initialisers, which have no preconditions.
+        let library = paths.find_map(|path| unsafe { Library::new(path) }.ok());
+        let library = library.ok_or_else(|| error!(Unavailable, "CUDA cannot load {name}: {remedy}"))?;
+        Self::from_library(library)
+            .map_err(|cause| error!(Unavailable, "CUDA cannot start: {remedy} ({cause})"))
+    }
+
+    /// The newest version of CUDA that it runs. Asking does not start CUDA.
+    pub fn version(&self) -> Result<Version> {
+        let mut version = 0;
+        // SAFETY: the pointer is to a live local.
+        self.check("cuDriverGetVersion", unsafe { (self.cuDriverGetVersion)(&mut version) })?;
+        Ok(Version { major: version as u32 / 1000, minor: version as u32 % 1000 / 10 })
     }
 
     pub fn check(&self, function: &str, status: i32) -> Result<()> {
@@ -172,4 +200,4 @@ macro_rules! call {
         $driver.check(stringify!($function), ($driver.$function)($($argument),*))
     };
 }
-pub(super) use call;
+pub(crate) use call;

@@ -1,14 +1,14 @@
-//! Descriptors for Hopper's tensor copy engine.
+//! Tensor maps: descriptors for TMA, Hopper's tensor copy engine.
 
 use umiak_ir::Result;
 
-use super::driver::call;
-use super::{Address, Device};
+use crate::device::Device;
+use crate::driver::{Address, call};
 
 pub const TENSOR_MAP_BYTES: usize = 128;
 const PROMOTE_TO_128_BYTES: u32 = 2;
 
-/// How the copy engine cuts tiles from a tensor. Axes are listed innermost first. What lies outside reads as zero.
+/// How TMA cuts tiles from a tensor. Axes are listed innermost first. What lies outside reads as zero.
 #[derive(Clone, Debug)]
 pub struct TensorMap {
     pub element_bytes: usize,
