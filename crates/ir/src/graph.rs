@@ -63,13 +63,12 @@ impl Unsupported {
         let mut seen = FxHashSet::default();
         let lines: Vec<_> =
             found.iter().filter(|&item| seen.insert(item)).map(|item| format!("\n  {item}")).collect();
-        match lines.len() {
-            0 => Ok(()),
-            1 => Err(error!(Unsupported, "{who} does not support this operator:{}", lines[0])),
-            count => {
-                Err(error!(Unsupported, "{who} does not support these {count} operators:{}", lines.concat()))
-            }
-        }
+        let refusal = match lines.len() {
+            0 => return Ok(()),
+            1 => error!(Unsupported, "{who} does not support this operator:{}", lines[0]),
+            count => error!(Unsupported, "{who} does not support these {count} operators:{}", lines.concat()),
+        };
+        Err(refusal.with_operator(&found[0].origin.operator, &found[0].origin.output))
     }
 }
 
@@ -101,7 +100,7 @@ impl Node {
         if self.origin.operator.is_empty() {
             error.context(self.op.name())
         } else {
-            error.context(&self.origin)
+            error.context(&self.origin).with_operator(&self.origin.operator, &self.origin.output)
         }
     }
 }

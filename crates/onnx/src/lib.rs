@@ -3,6 +3,7 @@
 //! `form` says how a node is spelled at an opset, or what it lacks there. `lower` rewrites the nodes
 //! that lack something, `writer` spells the rest, and `file` streams the result to disk.
 
+mod backend;
 mod file;
 mod form;
 mod kernels;
@@ -16,6 +17,7 @@ use std::ops::RangeInclusive;
 
 use umiak_ir::{Graph, Op, Result, Unsupported, bail, ensure};
 
+pub use backend::OnnxRuntime;
 pub use file::Model;
 pub use runtime::{Runtime, availability};
 

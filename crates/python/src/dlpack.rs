@@ -9,8 +9,8 @@ use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyTuple};
-use umiak_cuda::DeviceTensor;
 use umiak_ir::{DType, MAX_RANK};
+use umiak_runtime::{DeviceMemory, DeviceTensor};
 
 use crate::host::bad_input;
 
@@ -71,8 +71,19 @@ pub fn borrow(name: &str, capsule: &Bound<'_, PyCapsule>, device: usize) -> PyRe
     }
     let shape: Vec<_> = extents.iter().map(|&extent| extent as usize).collect();
     let address = managed.data.addr() as u64 + managed.byte_offset;
+    let owner = Arc::new(Borrowed { _capsule: capsule.clone().unbind() });
     // SAFETY: the producer vouches for a dense tensor on this GPU while the capsule lives.
-    Ok(unsafe { DeviceTensor::from_raw(dtype, &shape, address, Arc::new(capsule.clone().unbind())) })
+    Ok(unsafe { DeviceTensor::new(dtype, &shape, address, device, owner) })
+}
+
+struct Borrowed {
+    _capsule: Py<PyCapsule>,
+}
+
+impl DeviceMemory for Borrowed {
+    fn is_foreign(&self) -> bool {
+        true
+    }
 }
 
 /// The stride of an axis with one element is arbitrary.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyCapsule};
 use umiak::Tensor;
+use umiak_runtime::{Datum, Place};
 
 use crate::dlpack::{GpuTensor, borrow};
 use crate::host::{bad_input, to_python, work};
@@ -43,13 +44,18 @@ impl Session {
         capsules: Vec<(String, Bound<'_, PyCapsule>)>,
         timeout: Option<f64>,
     ) -> PyResult<Vec<GpuTensor>> {
-        let device = self.0.cuda().map(umiak_cuda::Session::device);
+        let device = self.0.runner().executable().device();
         let device =
             device.ok_or_else(|| bad_input("only the cuda back end takes tensors on a GPU".into()))?;
-        let feed = capsules.iter().map(|(name, capsule)| Ok((name.clone(), borrow(name, capsule, device)?)));
+        let feed =
+            capsules.iter().map(|(name, capsule)| Ok((name.clone(), borrow(name, capsule, device)?.into())));
         let feed = feed.collect::<PyResult<Vec<_>>>()?;
-        let outputs = work_within(py, timeout, || self.0.run_on_device(&feed))?;
-        Ok(outputs.into_iter().map(|tensor| GpuTensor { tensor, device }).collect())
+        let outputs = work_within(py, timeout, || self.0.run_to(&feed, Place::Device))?;
+        let on_gpu = |output| match output {
+            Datum::Device(tensor) => Ok(GpuTensor { tensor, device }),
+            Datum::Host(_) => Err(bad_input("the back end left a result on the host".into())),
+        };
+        outputs.into_iter().map(on_gpu).collect()
     }
 }
 

@@ -23,6 +23,9 @@ pub enum ErrorKind {
     Io,
     /// The caller asked for the work to stop.
     Interrupted,
+    /// A result left the range of FP16. A session then computes in FP32 instead, so only `verify` and `bench`
+    /// report this.
+    Overflow,
 }
 
 /// A failure, with a message that names its place and cause.
@@ -30,12 +33,21 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    culprits: Option<Box<Culprits>>,
+}
+
+/// Boxed, so that a `Result` stays small.
+#[derive(Clone, Debug, Default)]
+struct Culprits {
+    /// The Paddle operator, and the name of its first output.
+    operator: Option<(String, String)>,
+    input: Option<String>,
 }
 
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), culprits: None }
     }
 
     /// The class of the failure.
@@ -43,10 +55,41 @@ impl Error {
         self.kind
     }
 
+    /// The type of the Paddle operator that failed, such as `conv2d`. Of several, the first.
+    pub fn operator(&self) -> Option<&str> {
+        Some(&self.culprits.as_ref()?.operator.as_ref()?.0)
+    }
+
+    /// The name of that operator's first output, which tells it from others of its type.
+    pub fn operator_output(&self) -> Option<&str> {
+        Some(&self.culprits.as_ref()?.operator.as_ref()?.1)
+    }
+
+    /// The name of the model's input that is missing or does not suit it.
+    pub fn input(&self) -> Option<&str> {
+        self.culprits.as_ref()?.input.as_deref()
+    }
+
+    /// The innermost operator stays the culprit.
+    #[doc(hidden)]
+    pub fn with_operator(mut self, operator: &str, output: &str) -> Self {
+        self.culprits
+            .get_or_insert_default()
+            .operator
+            .get_or_insert_with(|| (operator.into(), output.into()));
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn with_input(mut self, name: &str) -> Self {
+        self.culprits.get_or_insert_default().input = Some(name.into());
+        self
+    }
+
     /// Puts `place` before the message, as in `model.json: conv2d: cause`.
     #[doc(hidden)]
     pub fn context(self, place: impl Display) -> Self {
-        Self { kind: self.kind, message: format!("{place}: {}", self.message) }
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 
     #[doc(hidden)]

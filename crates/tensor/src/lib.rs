@@ -5,11 +5,14 @@ mod dtype;
 mod error;
 pub mod kernels;
 mod pages;
+mod process;
 mod tensor;
+pub mod threads;
 
 pub use attributes::*;
 pub use bytes::Bytes;
 pub use dtype::{DType, Element};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use half::f16;
+pub use process::{PerProcess, ProcessBound};
 pub use tensor::{Tensor, element_count};

@@ -4,6 +4,7 @@
 //! library: the plan can be printed, and replayed on the CPU. With the feature `tensorrt`, [`build`]
 //! hands the plan to NVIDIA's builder, and [`engine_executor`] runs the result.
 
+mod backend;
 mod legalize;
 mod lower;
 #[cfg(feature = "tensorrt")]
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use umiak_ir::{Bytes, Evaluator, Executor, Graph, Result, Tensor, Unsupported};
 
+pub use backend::TensorRt;
 pub use native::{availability, build, engine_executor};
 pub use plan::Plan;
 pub use profile::{Bounds, Profile};

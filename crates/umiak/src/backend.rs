@@ -1,88 +1,72 @@
-//! The back ends that run a model.
+//! The table of back ends.
 
 use std::fmt;
 
-use clap::ValueEnum;
-use umiak_cuda::Tuning;
-use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor};
+use umiak_runtime::{Reference, Wants};
+use umiak_tensorrt::TensorRt;
 
-use crate::{Options, Target};
+/// Each row is a variant, its name, its implementation, and its heading in `inspect` and `ops`. Those that only
+/// serve to check others have no heading.
+macro_rules! backends {
+    ($($(#[$attribute:meta])* $variant:ident = $name:literal, $implementation:expr, $heading:expr;)*) => {
+        /// What runs a model. Those of other makers load their libraries when first used.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+        #[non_exhaustive]
+        pub enum Backend {
+            $($(#[$attribute])* #[value(name = $name)] $variant,)*
+        }
 
-/// What runs a model. All but the CPU load their makers' libraries when first used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, ValueEnum)]
-#[non_exhaustive]
-pub enum Backend {
-    /// Umiak's own evaluator, which needs no library
+        impl Backend {
+            /// Every back end.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            fn row(self) -> (&'static str, &'static dyn umiak_runtime::Backend, Option<&'static str>) {
+                match self {
+                    $(Self::$variant => ($name, &$implementation, $heading),)*
+                }
+            }
+        }
+    };
+}
+
+backends! {
+    /// Umiak's own kernels on the CPU, which need no library
     #[default]
-    Cpu,
+    Cpu = "cpu", Reference, Some("cpu");
     /// Umiak's own kernels on an NVIDIA GPU
-    Cuda,
+    Cuda = "cuda", crate::cuda_adapter::Cuda, Some("cuda");
     /// The ONNX output, in ONNX Runtime's CPU provider
-    #[value(name = "onnxruntime")]
-    OnnxRuntime,
+    OnnxRuntime = "onnxruntime", umiak_onnx::OnnxRuntime, Some("onnx");
     /// A TensorRT engine
-    #[value(name = "tensorrt")]
-    TensorRt,
+    TensorRt = "tensorrt", TensorRt::Engine, Some("tensorrt");
     /// The TensorRT layer plan, executed on the CPU to check it
-    #[value(name = "tensorrt-plan")]
-    TensorRtPlan,
+    TensorRtPlan = "tensorrt-plan", TensorRt::Plan, None;
+    /// Umiak's evaluator: slow, obvious, and what `verify` compares with
+    Reference = "reference", Reference, None;
 }
 
 impl Backend {
-    /// The runtime that a graph for this back end is shaped for.
-    pub(crate) fn target(self) -> Option<Target> {
-        match self {
-            Self::Cpu => None,
-            Self::OnnxRuntime => Some(Target::OnnxRuntime),
-            // Our own kernels fuse the same quantization patterns as TensorRT.
-            Self::Cuda | Self::TensorRt | Self::TensorRtPlan => Some(Target::TensorRt),
-        }
+    /// The name on the command line, such as `onnxruntime`.
+    pub fn name(self) -> &'static str {
+        self.row().0
     }
 
-    /// Makes a compiled graph ready to run.
-    pub(crate) fn start(self, graph: Graph, options: &Options) -> Result<Runner> {
-        Ok(match self {
-            Self::Cpu => Runner::Other(Box::new(Evaluator::new(graph))),
-            Self::Cuda => {
-                let tuning = if options.tune { Tuning::Timed } else { Tuning::Estimated };
-                let options = umiak_cuda::Options { device: options.device, tuning, ..Default::default() };
-                Runner::Cuda(Box::new(umiak_cuda::Session::new(&graph, &options)?))
-            }
-            Self::OnnxRuntime => Runner::Other(Box::new(umiak_onnx::Runtime::new(&graph)?)),
-            Self::TensorRt => Runner::Other(umiak_tensorrt::engine_executor(&graph)?),
-            Self::TensorRtPlan => Runner::Other(umiak_tensorrt::plan_executor(&graph)?),
-        })
+    pub(crate) fn implementation(self) -> &'static dyn umiak_runtime::Backend {
+        self.row().1
+    }
+
+    /// Those that reports list, each after its heading.
+    pub(crate) fn listed() -> impl Iterator<Item = (&'static str, Self)> {
+        Self::ALL.iter().filter_map(|&backend| Some((backend.row().2?, backend)))
+    }
+
+    pub(crate) fn wants(self) -> Wants {
+        self.implementation().wants()
     }
 }
 
-/// A graph that is ready to run.
-pub(crate) enum Runner {
-    /// Kept apart, because it also takes tensors that are on the GPU, and can time and profile itself.
-    Cuda(Box<umiak_cuda::Session>),
-    Other(Box<dyn Executor>),
-}
-
-impl Runner {
-    pub fn cuda(&self) -> Option<&umiak_cuda::Session> {
-        match self {
-            Self::Cuda(session) => Some(session),
-            Self::Other(_) => None,
-        }
-    }
-}
-
-impl Executor for Runner {
-    fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        match self {
-            Self::Cuda(session) => session.run(inputs),
-            Self::Other(executor) => executor.run(inputs),
-        }
-    }
-}
-
-/// The name on the command line, such as `onnxruntime`.
 impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.to_possible_value().unwrap_or_default().get_name())
+        f.pad(self.name())
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use umiak_ir::{Evaluator, Graph, Result, Unsupported};
+use umiak_ir::{Result, Unsupported};
 use umiak_paddle::Declaration;
 
 use crate::model::import_options;
-use crate::{DType, Model, Options, Target, TensorInfo};
+use crate::{Backend, DType, Model, Options, TensorInfo};
 
 /// A description of a model.
 #[derive(Clone, Debug, Serialize)]
@@ -45,16 +45,6 @@ pub struct Refusal {
     pub reason: String,
 }
 
-type Screen = fn(&Graph) -> Vec<Unsupported>;
-
-/// Each back end, the runtime that its graph is shaped for, and what finds the operators that it lacks.
-const BACKENDS: &[(&str, Option<Target>, Screen)] = &[
-    ("cpu", None, Evaluator::unsupported),
-    ("cuda", Some(Target::TensorRt), umiak_cuda::unsupported),
-    ("onnx", Some(Target::OnnxRuntime), umiak_onnx::unsupported),
-    ("tensorrt", Some(Target::TensorRt), umiak_tensorrt::unsupported),
-];
-
 impl Model {
     /// Describes the model. This needs no native library, and works without the weights.
     ///
@@ -79,7 +69,7 @@ impl Model {
             outputs: declared(program.outputs()),
             operators,
             lowest_opset: None,
-            unsupported: BACKENDS.iter().map(|(name, ..)| (name.to_string(), unconverted.clone())).collect(),
+            unsupported: Backend::listed().map(|(name, _)| (name.to_string(), unconverted.clone())).collect(),
         };
         if !unconverted.is_empty() {
             return Ok(inspection);
@@ -88,10 +78,12 @@ impl Model {
         let imported = self.import(&options)?;
         inspection.inputs = TensorInfo::list(&imported, imported.inputs());
         inspection.outputs = TensorInfo::list(&imported, imported.outputs());
-        for &(name, target, screen) in BACKENDS {
-            let graph = self.prepare(imported.clone(), &options, target)?;
-            inspection.unsupported.insert(name.into(), refusals(&screen(&graph)));
-            if target == Some(Target::OnnxRuntime) {
+        for (name, backend) in Backend::listed() {
+            let graph = self.prepare(imported.clone(), &options, backend.wants())?;
+            inspection
+                .unsupported
+                .insert(name.into(), refusals(&backend.implementation().unsupported(&graph)));
+            if backend == Backend::OnnxRuntime {
                 inspection.lowest_opset = umiak_onnx::lowest_opset(&graph);
             }
         }

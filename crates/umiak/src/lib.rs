@@ -33,6 +33,7 @@ mod backend;
 mod bench;
 #[doc(hidden)]
 pub mod cli;
+mod cuda_adapter;
 mod dtype;
 mod engine;
 mod inspect;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use umiak_ir::{Graph, Result, ensure, error};
 use umiak_paddle::{CustomOp, ImportOptions, Program};
-use umiak_passes::{HalfOptions, OptimizeOptions};
-use umiak_quant::PlaceOptions;
+use umiak_passes::HalfOptions;
+use umiak_runtime::{Runner, Settings, Wants};
 
 use crate::quantize::{self, Quantization};
 use crate::signature::Signature;
-use crate::{Feed, Options, Precision, Target, Tensor, samples};
+use crate::{Backend, Feed, Options, Precision, Tensor, samples};
 
 /// A Paddle inference model of any era. Its weights are mapped, not read.
 #[derive(Clone, Debug)]
@@ -78,15 +78,20 @@ impl Model {
         }
     }
 
-    /// The graph that a back end takes. `target` is the runtime that it is shaped for, or `None` for the
-    /// CPU evaluator.
-    pub(crate) fn compile(&self, options: &Options, target: Option<Target>) -> Result<Graph> {
-        self.prepare(self.import(options)?, options, target)
+    /// The graph that a back end takes.
+    pub(crate) fn compile(&self, options: &Options, wants: Wants) -> Result<Graph> {
+        self.prepare(self.import(options)?, options, wants)
     }
 
     /// The steps of [`Self::compile`] that follow the import.
-    pub(crate) fn prepare(&self, graph: Graph, options: &Options, target: Option<Target>) -> Result<Graph> {
-        self.in_precision(shaped_for(graph, options, target, None)?, options)
+    pub(crate) fn prepare(&self, graph: Graph, options: &Options, wants: Wants) -> Result<Graph> {
+        self.in_precision(options.shape(graph, wants)?, options)
+    }
+
+    /// Makes a compiled graph ready to run.
+    pub(crate) fn start(&self, backend: Backend, graph: Graph, options: &Options) -> Result<Runner> {
+        let settings = Settings { may_store_weights: !self.files().is_empty(), ..options.settings() };
+        Runner::new(backend.implementation(), graph, &settings)
     }
 
     /// The last step of [`Self::compile`].
@@ -100,30 +105,6 @@ impl Model {
         let samples = Signature::new(self, &graph).arrange_samples(&options.samples)?;
         umiak_passes::to_half(&graph, &HalfOptions { keep_fp32: options.keep_fp32.clone(), samples })
     }
-}
-
-/// Optimises the graph and places its quantization. An ONNX file must not need more than `highest_opset`.
-pub(crate) fn shaped_for(
-    mut graph: Graph,
-    options: &Options,
-    target: Option<Target>,
-    highest_opset: Option<u32>,
-) -> Result<Graph> {
-    if options.optimize {
-        let target = match target {
-            Some(Target::OnnxRuntime) => umiak_passes::Target::OnnxRuntime,
-            _ => umiak_passes::Target::Any,
-        };
-        graph = umiak_passes::optimize(&graph, &OptimizeOptions { target })?;
-    }
-    let target = match target {
-        None => umiak_quant::Target::Exact,
-        Some(Target::OnnxRuntime) => umiak_quant::Target::OnnxRuntime,
-        Some(Target::TensorRt | Target::OpenVino) => umiak_quant::Target::TensorRt,
-        Some(Target::Rknn) => umiak_quant::Target::Rknn,
-    };
-    let before_opset_13 = highest_opset.is_some_and(|opset| opset < 13);
-    umiak_quant::place(graph, PlaceOptions { target, before_opset_13 })
 }
 
 pub(crate) fn import_options(options: &Options) -> Result<ImportOptions> {

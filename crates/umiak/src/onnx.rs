@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use umiak_ir::{Graph, Result};
 use umiak_onnx::Opset;
+use umiak_runtime::Wants;
 
-use crate::model::shaped_for;
 use crate::outputs::refuse_to_overwrite;
 use crate::{Model, Options};
 
@@ -26,6 +26,16 @@ pub enum Target {
     OpenVino,
     /// Rockchip's RKNN toolkit
     Rknn,
+}
+
+impl Target {
+    pub(crate) fn wants(self) -> Wants {
+        match self {
+            Self::OnnxRuntime => Wants::ONNX_RUNTIME,
+            Self::TensorRt | Self::OpenVino => Wants::TENSORRT,
+            Self::Rknn => Wants::new(umiak_passes::Target::Any, umiak_quant::Target::Rknn),
+        }
+    }
 }
 
 /// How to write ONNX. Start from `OnnxOptions::default()` and set fields.
@@ -74,8 +84,9 @@ impl Model {
         if onnx.calibration_cache {
             graph = umiak_quant::strip(&graph)?;
         }
-        let highest_opset = onnx.opset.filter(|_| !onnx.raise_opset);
-        let graph = shaped_for(graph, options, Some(onnx.target), highest_opset)?;
+        let mut wants = onnx.target.wants();
+        wants.quantization.before_opset_13 = !onnx.raise_opset && onnx.opset.is_some_and(|opset| opset < 13);
+        let graph = options.shape(graph, wants)?;
         self.export(&self.in_precision(graph, options)?, onnx)
     }
 

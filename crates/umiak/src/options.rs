@@ -1,5 +1,11 @@
 //! The options that every way of compiling a model shares.
 
+use std::num::NonZeroUsize;
+
+use umiak_ir::threads::Threads;
+use umiak_ir::{Graph, Result};
+use umiak_runtime::{Settings, Wants};
+
 use crate::Feed;
 
 /// The floating-point type that a model computes in. Inputs and outputs keep their types.
@@ -35,6 +41,9 @@ pub struct Options {
     pub device: usize,
     /// For the CUDA back end, whether to choose kernels by timing them on the first run. The choices are cached.
     pub tune: bool,
+    /// How many CPU threads one run may keep busy. `None` is as many as the affinity mask and the container's
+    /// quota allow.
+    pub threads: Option<NonZeroUsize>,
     /// Makes up the weights, so that a graph file alone can be timed.
     pub(crate) seeded_weights: bool,
 }
@@ -51,7 +60,20 @@ impl Default for Options {
             optimize: true,
             device: 0,
             tune: false,
+            threads: None,
             seeded_weights: false,
         }
+    }
+}
+
+impl Options {
+    pub(crate) fn settings(&self) -> Settings {
+        Settings { device: self.device, tune: self.tune, threads: self.threads, may_store_weights: false }
+    }
+
+    /// Optimises a graph, unless that is turned off, and places its quantization.
+    pub(crate) fn shape(&self, graph: Graph, wants: Wants) -> Result<Graph> {
+        let wants = Wants { rules: wants.rules.filter(|_| self.optimize), ..wants };
+        Threads::new(self.threads).serve(|| wants.apply(graph))
     }
 }

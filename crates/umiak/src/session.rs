@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use umiak_cuda::DeviceTensor;
-use umiak_ir::{Executor, Result, bail};
+use umiak_ir::{Executor, Result};
+use umiak_runtime::{Datum, Place, Runner};
 
-use crate::backend::Runner;
 use crate::signature::Signature;
 use crate::{Backend, DType, Model, Options, Tensor, TensorInfo};
 
@@ -32,11 +31,11 @@ impl Model {
     /// # Ok::<(), umiak::Error>(())
     /// ```
     pub fn session(&self, backend: Backend, options: &Options) -> Result<Session> {
-        let graph = self.compile(options, backend.target())?;
+        let graph = self.compile(options, backend.wants())?;
         Ok(Session {
             signature: Signature::new(self, &graph),
             outputs: TensorInfo::list(&graph, graph.outputs()),
-            runner: backend.start(graph, options)?,
+            runner: self.start(backend, graph, options)?,
         })
     }
 }
@@ -59,23 +58,20 @@ impl Session {
         Ok(outputs.into_iter().map(Tensor).collect())
     }
 
-    /// For the Python package's DLPack support. Not a stable interface.
+    /// Not a stable interface.
     #[doc(hidden)]
-    pub fn cuda(&self) -> Option<&umiak_cuda::Session> {
-        self.runner.cuda()
+    pub fn runner(&self) -> &Runner {
+        &self.runner
     }
 
-    /// As [`Self::run`], for tensors on the session's GPU. Not a stable interface.
+    /// As [`Self::run`], for tensors that may be on the session's GPU. Not a stable interface.
     #[doc(hidden)]
-    pub fn run_on_device(&self, feed: &[(String, DeviceTensor)]) -> Result<Vec<DeviceTensor>> {
-        let Some(session) = self.cuda() else {
-            bail!(Input, "only the cuda back end takes tensors on a GPU")
-        };
-        let checked = |(input, tensor): (&TensorInfo, &DeviceTensor)| {
-            input.check(DType::of(tensor.dtype()), tensor.shape()).map(|()| tensor.clone())
+    pub fn run_to(&self, feed: &[(String, Datum)], place: Place) -> Result<Vec<Datum>> {
+        let checked = |(input, datum): (&TensorInfo, &Datum)| {
+            input.check(DType::of(datum.dtype()), datum.shape()).map(|()| datum.clone())
         };
         let inputs = self.inputs().iter().zip(self.signature.in_feed_order(feed)?).map(checked);
-        session.run_on_device(&inputs.collect::<Result<Vec<_>>>()?)
+        self.runner.run_to(&inputs.collect::<Result<Vec<_>>>()?, place)
     }
 }
 

@@ -1,16 +1,19 @@
 //! Runs graphs on the CPU.
 
 mod dispatch;
+pub mod interpreter;
 
 use std::sync::Arc;
 
-use umiak_tensor::{DType, Error, ErrorKind, Result, Tensor, ensure, error, kernels};
+use rustc_hash::FxHashMap;
+use umiak_tensor::{DType, Error, ErrorKind, Result, Tensor, ensure, kernels};
 
 pub use dispatch::evaluate_op;
 
-use crate::{Block, Graph, Node, Op, Unsupported, Value, interrupt};
+use crate::{Graph, Node, Op, Unsupported};
+use interpreter::{Machine, Program, Segment};
 
-/// A graph that is ready to run on some back end.
+/// Anything that runs one graph on host tensors.
 pub trait Executor: Send + Sync {
     /// Takes the inputs, and gives the outputs, in the graph's order.
     fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
@@ -22,30 +25,16 @@ pub type Observer<'a> = dyn FnMut(&Node, &mut [Tensor]) -> Result<()> + 'a;
 /// The reference back end. Each float16 operator computes in float32 and rounds its result.
 pub struct Evaluator {
     graph: Arc<Graph>,
-    /// For each node, the values of its own block that nothing later reads.
-    last_reads: Vec<Vec<Value>>,
+    /// Each node is a segment.
+    program: Program<()>,
     max_iterations: u64,
 }
 
 impl Evaluator {
     pub fn new(graph: impl Into<Arc<Graph>>) -> Self {
         let graph: Arc<Graph> = graph.into();
-        let mut last_reads = vec![Vec::new(); graph.node_count()];
-        let nodes = graph.all_nodes();
-        for block in nodes.iter().flat_map(|node| &node.blocks).chain([graph.main()]) {
-            let mut last_reader = rustc_hash::FxHashMap::default();
-            for node in graph.nodes(block) {
-                for value in graph.reads(node) {
-                    last_reader.entry(value).and_modify(|reader| *reader = node.id);
-                }
-                last_reader.extend(node.outputs.iter().map(|&output| (output, node.id)));
-            }
-            for result in &block.results {
-                last_reader.remove(result);
-            }
-            last_reader.into_iter().for_each(|(value, reader)| last_reads[reader.index()].push(value));
-        }
-        Self { graph, last_reads, max_iterations: u64::MAX }
+        let program = Program::new(&graph, &mut |nodes| nodes.iter().map(|&node| vec![node]).collect());
+        Self { graph, program, max_iterations: u64::MAX }
     }
 
     /// Fails a run whose loops, all together, make more iterations than this.
@@ -65,7 +54,7 @@ impl Evaluator {
 
     pub fn run_observed(&self, inputs: &[Tensor], observer: &mut Observer) -> Result<Vec<Tensor>> {
         self.graph.check_inputs(inputs)?;
-        Run::new(self, observer).block(self.graph.main(), inputs.to_vec())
+        self.program.run(&self.graph, &mut Run { evaluator: self, observer, iterations: 0 }, inputs.to_vec())
     }
 }
 
@@ -83,76 +72,38 @@ pub(crate) fn blame_input(error: Error) -> Error {
 struct Run<'a, 'o> {
     evaluator: &'a Evaluator,
     observer: &'a mut Observer<'o>,
-    tensors: Vec<Option<Tensor>>,
     iterations: u64,
 }
 
-impl<'a, 'o> Run<'a, 'o> {
-    fn new(evaluator: &'a Evaluator, observer: &'a mut Observer<'o>) -> Self {
-        Self { evaluator, observer, tensors: vec![None; evaluator.graph.value_count()], iterations: 0 }
+impl Machine for Run<'_, '_> {
+    type Prepared = ();
+    type Datum = Tensor;
+
+    fn run(&mut self, segment: &Segment, (): &(), inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let graph = self.evaluator.graph();
+        let node = graph.node(segment.nodes[0]);
+        let given: FxHashMap<_, _> = segment.inputs.iter().zip(&inputs).collect();
+        let operands: Vec<_> =
+            node.inputs.iter().map(|value| graph.constant(*value).unwrap_or_else(|| given[value])).collect();
+        let mut results = evaluate_op(&node.op, &operands).map_err(|error| node.blame(blame_input(error)))?;
+        (self.observer)(node, &mut results)?;
+        let made: FxHashMap<_, _> = node.outputs.iter().zip(results).collect();
+        Ok(segment.outputs.iter().map(|output| made[output].clone()).collect())
     }
 
-    fn store(&mut self, values: &[Value], tensors: Vec<Tensor>) {
-        values.iter().zip(tensors).for_each(|(value, tensor)| self.tensors[value.index()] = Some(tensor));
+    fn number(&mut self, _: &Node, tensor: &Tensor) -> Result<i64> {
+        Ok(tensor.to_i64s()[0])
     }
 
-    fn load(&self, values: &[Value]) -> Result<Vec<&Tensor>> {
-        let find =
-            |&value: &Value| self.evaluator.graph.constant(value).or(self.tensors[value.index()].as_ref());
-        values
-            .iter()
-            .map(find)
-            .collect::<Option<_>>()
-            .ok_or_else(|| error!(Model, "a value is read before it is made"))
+    fn shape<'a>(&self, tensor: &'a Tensor) -> &'a [usize] {
+        tensor.shape()
     }
 
-    fn block(&mut self, block: &Block, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let evaluator = self.evaluator;
-        self.store(&block.params, arguments);
-        for node in evaluator.graph.nodes(block) {
-            interrupt::check()?;
-            let mut results = self.node(node)?;
-            (self.observer)(node, &mut results)?;
-            self.store(&node.outputs, results);
-            evaluator.last_reads[node.id.index()].iter().for_each(|value| self.tensors[value.index()] = None);
-        }
-        Ok(self.load(&block.results)?.into_iter().cloned().collect())
+    fn stack(&mut self, items: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        Ok(kernels::concat(&Vec::from_iter(items), 0, dtype, shape))
     }
 
-    fn node(&mut self, node: &Node) -> Result<Vec<Tensor>> {
-        let operands = self.load(&node.inputs)?;
-        match node.op {
-            Op::If => self.block(&node.blocks[usize::from(!is_true(operands[0]))], Vec::new()),
-            Op::Loop => self.repeat(node, operands.into_iter().cloned().collect()),
-            _ => evaluate_op(&node.op, &operands).map_err(|error| node.blame(blame_input(error))),
-        }
-    }
-
-    fn repeat(&mut self, node: &Node, mut state: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let limit = state.remove(0).to_i64s()[0];
-        // The state is the condition, then the carried values.
-        let state_length = state.len();
-        let scanned_outputs = &node.outputs[state_length - 1..];
-        let mut scans = vec![Vec::new(); scanned_outputs.len()];
-        for iteration in 0..limit {
-            if !is_true(&state[0]) {
-                break;
-            }
-            self.count_iteration().map_err(|error| node.blame(error))?;
-            state[0] = Tensor::scalar(iteration);
-            state = self.block(&node.blocks[0], state)?;
-            scans.iter_mut().zip(state.drain(state_length..)).for_each(|(scan, item)| scan.push(item));
-        }
-        state.remove(0);
-        for (&output, items) in scanned_outputs.iter().zip(scans) {
-            let ty = self.evaluator.graph.ty(output);
-            let empty_shape = ty.shape[1..].iter().map(|dim| dim.extent().unwrap_or(0));
-            state.push(stack(&items, ty.dtype, empty_shape.collect()).map_err(|error| node.blame(error))?);
-        }
-        Ok(state)
-    }
-
-    fn count_iteration(&mut self) -> Result<()> {
+    fn iterate(&mut self) -> Result<()> {
         let most = self.evaluator.max_iterations;
         self.iterations += 1;
         ensure!(
@@ -160,20 +111,10 @@ impl<'a, 'o> Run<'a, 'o> {
             Runtime,
             "the loop is still running after the limit of {most} iterations"
         );
-        interrupt::check()
+        Ok(())
     }
-}
 
-fn is_true(condition: &Tensor) -> bool {
-    condition.bytes()[0] != 0
-}
-
-fn stack(items: &[Tensor], dtype: DType, shape_if_empty: Vec<usize>) -> Result<Tensor> {
-    let shape = items.first().map_or(shape_if_empty, |item| item.shape().to_vec());
-    ensure!(
-        items.iter().all(|item| item.shape() == shape),
-        Input,
-        "the iterations give results of different shapes"
-    );
-    Ok(kernels::concat(&Vec::from_iter(items), 0, dtype, &[vec![items.len()], shape].concat()))
+    fn finish_control(&mut self, node: &Node, results: &mut [Tensor]) -> Result<()> {
+        (self.observer)(node, results)
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
+use umiak_ir::threads::for_each_chunk;
 use umiak_ir::{Builder, DType, Node, Op, Origin, PadMode, Padding, Result, Tensor, Value, Window, operands};
 
 use super::patterns::{Affine, either_order, require_cheaper_product, weight_shape};
@@ -127,15 +127,15 @@ fn scale_filters(weight: &Tensor, factors: &[f32]) -> Result<Tensor> {
     let (stored, _) = weight.bytes().as_chunks();
     let filter_size = stored.len() / factors.len();
     Tensor::filled(weight.shape(), |scaled: &mut [f32]| {
-        let filters = scaled.par_chunks_mut(filter_size).zip(stored.par_chunks(filter_size)).zip(factors);
-        filters.with_min_len(ELEMENTS_PER_TASK.div_ceil(filter_size)).for_each(
-            |((scaled, stored), factor)| {
-                scaled
-                    .iter_mut()
-                    .zip(stored)
-                    .for_each(|(scaled, &bytes)| *scaled = f32::from_le_bytes(bytes) * factor);
-            },
-        );
+        let filters_per_task = ELEMENTS_PER_TASK.div_ceil(filter_size);
+        for_each_chunk(scaled, filters_per_task * filter_size, |task, scaled| {
+            for (filter, scaled) in (task * filters_per_task..).zip(scaled.chunks_mut(filter_size)) {
+                let factor = factors[filter];
+                for (scaled, &bytes) in scaled.iter_mut().zip(&stored[filter * filter_size..]) {
+                    *scaled = f32::from_le_bytes(bytes) * factor;
+                }
+            }
+        });
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
+use crate::threads::for_each_chunk;
 
 use super::matrix::{Matrix, add_product};
 use super::number::{Real, product, stored};
@@ -110,7 +110,7 @@ fn by_group<T: Real>(
     let (pixels, weights) = (x.values::<T>(), weight.values::<T>());
     let (pixel_count, weight_count) = (product(&x.shape()[1..]) / groups, weights.len() / groups);
     if !pixels.is_empty() {
-        results.par_chunks_mut(product(&shape[1..]) / groups).enumerate().for_each(|(index, result)| {
+        for_each_chunk(&mut results, product(&shape[1..]) / groups, |index, result| {
             let weights = &weights[index % groups * weight_count..][..weight_count];
             group(sliding, result, &pixels[index * pixel_count..][..pixel_count], weights);
         });
@@ -227,7 +227,7 @@ fn unfold_deformed<T: Real>(
     let (pixels, shifts, mask) = (x.values::<T>(), offsets.values::<T>(), mask.map(Tensor::values::<T>));
     let shape = [x.shape()[0], channels * taps, rows, columns];
     let mut unfolded = vec![T::zero(); product(&shape)];
-    unfolded.par_chunks_mut(plane).enumerate().for_each(|(index, line)| {
+    for_each_chunk(&mut unfolded, plane, |index, line| {
         let (channel, tap) = (index / taps, index % taps);
         let image = &pixels[channel * height * width..][..height * width];
         let field = channel / channels_per_offset * taps + tap;

@@ -39,33 +39,35 @@ pub fn add_product<T: Real>(result: &mut [T], row_stride: usize, a: Matrix<T>, b
         return;
     }
     assert!(k == b.rows && n <= row_stride && (m - 1) * row_stride + n <= result.len());
-    let threads =
-        if m * k * n < PARALLEL_WORK { gemm::Parallelism::None } else { gemm::Parallelism::Rayon(0) };
-    // SAFETY: `gemm` takes raw matrices. `Matrix::new` and the assertion keep every element inside its
-    // slice, the rows of `result` do not overlap, and `T` is f32 or f64.
-    unsafe {
-        gemm::gemm(
-            m,
-            n,
-            k,
-            result.as_mut_ptr(),
-            1,
-            row_stride as isize,
-            true,
-            a.values.as_ptr(),
-            a.column_stride as isize,
-            a.row_stride as isize,
-            b.values.as_ptr(),
-            b.column_stride as isize,
-            b.row_stride as isize,
-            T::one(),
-            T::one(),
-            false,
-            false,
-            false,
-            threads,
-        );
-    }
+    let mut multiply = |is_parallel: bool| {
+        let threads = if is_parallel { gemm::Parallelism::Rayon(0) } else { gemm::Parallelism::None };
+        // SAFETY: `gemm` takes raw matrices. `Matrix::new` and the assertion keep every element inside its
+        // slice, the rows of `result` do not overlap, and `T` is f32 or f64.
+        unsafe {
+            gemm::gemm(
+                m,
+                n,
+                k,
+                result.as_mut_ptr(),
+                1,
+                row_stride as isize,
+                true,
+                a.values.as_ptr(),
+                a.column_stride as isize,
+                a.row_stride as isize,
+                b.values.as_ptr(),
+                b.column_stride as isize,
+                b.row_stride as isize,
+                T::one(),
+                T::one(),
+                false,
+                false,
+                false,
+                threads,
+            );
+        }
+    };
+    if m * k * n < PARALLEL_WORK { multiply(false) } else { crate::threads::enter(multiply) }
 }
 
 pub fn matmul(a: &Tensor, b: &Tensor, shape: &[usize]) -> Tensor {

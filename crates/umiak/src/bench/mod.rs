@@ -6,9 +6,9 @@ mod sizes;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor, ensure, error, interrupt, kernels};
+use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor, error, interrupt, kernels};
+use umiak_runtime::Runner;
 
-use crate::backend::Runner;
 use crate::signature::Signature;
 use crate::verify::difference;
 use crate::{Backend, Feed, Model, Options, TensorInfo, samples};
@@ -115,18 +115,13 @@ fn latency(runner: &Runner, inputs: &[Tensor], duration: Duration) -> Result<Lat
     series.finish()
 }
 
-fn device_latency(session: &umiak_cuda::Session, inputs: &[Tensor], duration: Duration) -> Result<Latency> {
+fn device_latency(runner: &Runner, inputs: &[Tensor], duration: Duration) -> Result<Latency> {
     let mut series = Series::new(duration);
-    session.time_on_device(inputs, |time| series.record(time))?;
+    runner.with_context(|context| context.time_on_device(inputs, &mut |time| series.record(time)))?;
     series.finish()
 }
 
 pub(crate) fn measure(model: &Model, options: &Options, settings: &Settings) -> Result<Report> {
-    ensure!(
-        !settings.profiles || matches!(settings.backend, Backend::Cuda | Backend::Cpu),
-        Input,
-        "only the cuda and cpu back ends can be profiled"
-    );
     let started = Instant::now();
     let mut imported = model.import(options)?;
     let signature = Signature::new(model, &imported);
@@ -139,31 +134,31 @@ pub(crate) fn measure(model: &Model, options: &Options, settings: &Settings) -> 
     if settings.quantizes {
         imported = quantized(&imported, &signature.inputs, &inputs)?;
     }
-    let graph = model.prepare(imported.clone(), options, settings.backend.target())?;
-    let runner = settings.backend.start(graph.clone(), options)?;
+    let graph = model.prepare(imported.clone(), options, settings.backend.wants())?;
+    let runner = model.start(settings.backend, graph, options)?;
     runner.run(&inputs)?;
     let first_result_ms = milliseconds(started.elapsed());
 
-    let cuda = runner.cuda();
+    let executable = runner.executable();
     let device_latency =
-        cuda.map(|session| device_latency(session, &inputs, settings.duration)).transpose()?;
+        executable.device().map(|_| device_latency(&runner, &inputs, settings.duration)).transpose()?;
     let latency = latency(&runner, &inputs, settings.duration)?;
     let batch = inputs.first().and_then(|input| input.shape().first().copied()).unwrap_or(1);
     let measure_sizes = || sizes::measure(&runner, &imported, &inputs, &varied, settings.size_count);
     // The peaks are read before the optional measurements, which need memory of their own.
     Ok(Report {
         backend: settings.backend.to_string(),
-        device: cuda.map(umiak_cuda::Session::describe_device).transpose()?,
+        device: executable.describe_device()?,
         inputs: TensorInfo::as_given(&imported, &inputs),
         first_result_ms,
         items_per_second: batch as f64 * 1e3 / device_latency.as_ref().unwrap_or(&latency).median_ms,
         latency,
         device_latency,
         peak_host_bytes: host_bytes("VmHWM"),
-        peak_device_bytes: cuda.map(umiak_cuda::Session::memory_bytes).transpose()?.map(|(_, peak)| peak),
+        peak_device_bytes: executable.device_memory()?.map(|memory| memory.peak),
         errors: settings.checks.then(|| errors(&imported, &inputs, &runner.run(&inputs)?)).transpose()?,
         sizes: (!varied.is_empty()).then(measure_sizes).transpose()?,
-        profile: settings.profiles.then(|| Profile::measure(&runner, graph, &inputs)).transpose()?,
+        profile: settings.profiles.then(|| Profile::measure(&runner, &inputs)).transpose()?,
     })
 }
 

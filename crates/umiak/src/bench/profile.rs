@@ -1,14 +1,13 @@
 //! Where the time of one run goes.
 
 use std::collections::HashMap;
-use std::time::Instant;
 
 use serde::Serialize;
 use serde_json::json;
-use umiak_ir::{Evaluator, Graph, Result, Tensor};
+use umiak_ir::{Result, Tensor};
+use umiak_runtime::{ProfiledStep, Runner};
 
 use super::milliseconds;
-use crate::backend::Runner;
 
 /// In the order of execution.
 #[derive(Serialize)]
@@ -31,12 +30,9 @@ pub(crate) struct Step {
 }
 
 impl Profile {
-    pub(super) fn measure(runner: &Runner, graph: Graph, inputs: &[Tensor]) -> Result<Self> {
-        let steps = match runner.cuda() {
-            Some(session) => session.profile(inputs)?,
-            None => on_cpu(graph, inputs)?,
-        };
-        let describe = |step: umiak_cuda::ProfiledStep| Step {
+    pub(super) fn measure(runner: &Runner, inputs: &[Tensor]) -> Result<Self> {
+        let steps = runner.with_context(|context| context.profile(inputs))?;
+        let describe = |step: ProfiledStep| Step {
             operators: step.origins.iter().map(|origin| origin.operator.clone()).collect(),
             output: step.origins.first().map(|origin| origin.output.clone()).unwrap_or_default(),
             kernel: step.kernel,
@@ -78,22 +74,4 @@ impl Profile {
         }
         json!({"traceEvents": events})
     }
-}
-
-fn on_cpu(graph: Graph, inputs: &[Tensor]) -> Result<umiak_cuda::Profile> {
-    let evaluator = Evaluator::new(graph);
-    let (mut steps, mut last) = (Vec::new(), Instant::now());
-    evaluator.run_observed(inputs, &mut |node, _| {
-        let origins = vec![node.origin.clone()];
-        steps.push(umiak_cuda::ProfiledStep {
-            kernel: None,
-            origins,
-            time: last.elapsed(),
-            products: 0,
-            bytes: 0,
-        });
-        last = Instant::now();
-        Ok(())
-    })?;
-    Ok(steps)
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 use umiak_ir::{Graph, Result, Tensor, ensure, error};
+use umiak_runtime::Runner;
 
 use super::{Latency, host_bytes, milliseconds, timed_run};
-use crate::backend::Runner;
 use crate::{TensorInfo, samples};
 
 /// Each extent of the named input is `least + k * step`, up to `most`.
@@ -82,8 +82,7 @@ pub(super) fn measure(
         extras.push(first.saturating_sub(again));
         if call.is_multiple_of(calls.div_ceil(10)) {
             host.extend(host_bytes("VmRSS"));
-            let memory = runner.cuda().map(umiak_cuda::Session::memory_bytes).transpose()?;
-            device.extend(memory.map(|(now, _)| now));
+            device.extend(runner.executable().device_memory()?.map(|memory| memory.now));
         }
     }
     let most_extra_ms = milliseconds(extras.iter().copied().max().unwrap_or(Duration::ZERO));

@@ -1,11 +1,13 @@
 //! `--timeout`, for the commands that run a model.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
 
 use umiak_ir::{Result, error};
 
 use super::{GRACE, REFUSED, terminal};
-use crate::timeout::{watched, within};
+use crate::timeout::within;
 
 #[derive(clap::Args)]
 pub struct Timeout {
@@ -23,14 +25,15 @@ impl Timeout {
     /// The program ends if `work` does not stop when it is asked to, so results are written after it.
     pub fn bound<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let Some(limit) = self.timeout else { return work() };
-        let expired = || error!(Runtime, "the model ran past --timeout ({limit:?})");
+        let expired = move || error!(Runtime, "the model ran past --timeout ({limit:?})");
         // Nothing can stop a loop inside a TensorRT engine, or one very long operator.
-        let give_up = |elapsed: Duration| {
-            if elapsed.saturating_sub(limit) > GRACE {
+        let (_running, finished) = mpsc::channel::<()>();
+        thread::spawn(move || {
+            if finished.recv_timeout(limit.saturating_add(GRACE)) == Err(RecvTimeoutError::Timeout) {
                 terminal::report_error(expired());
                 std::process::exit(REFUSED.into());
             }
-        };
-        watched(give_up, || within(limit, work))?.ok_or_else(expired)
+        });
+        within(limit, work)?.ok_or_else(expired)
     }
 }

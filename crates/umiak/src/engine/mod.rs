@@ -81,7 +81,7 @@ impl Model {
     }
 
     pub(crate) fn layer_plan(&self, options: &Options) -> Result<Plan> {
-        Plan::new(&self.compile(options, Some(Target::TensorRt))?)
+        Plan::new(&self.compile(options, Target::TensorRt.wants())?)
     }
 
     pub(crate) fn profiles(&self, plan: &Plan, options: &EngineOptions) -> Result<Vec<Profile>> {

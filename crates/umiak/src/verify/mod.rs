@@ -82,7 +82,7 @@ impl Model {
     pub fn verify(&self, options: &Options, verify: &VerifyOptions) -> Result<Verification> {
         ensure!(verify.tolerance.is_none_or(|most| most >= 0.0), Input, "the tolerance must be zero or more");
         let reference = self.import(options)?;
-        let compiled = self.prepare(reference.clone(), options, verify.backend.target())?;
+        let compiled = self.prepare(reference.clone(), options, verify.backend.wants())?;
         let has = |is_wanted: fn(&Op) -> bool| reference.all_nodes().iter().any(|node| is_wanted(&node.op));
         ensure!(
             !has(|op| matches!(op, Op::Random { .. })),
@@ -103,7 +103,8 @@ impl Model {
         };
         let expected =
             verify.expected.iter().map(|(name, tensor)| (name.clone(), tensor.0.clone())).collect();
-        let start = |graph: Graph| Ok(Box::new(verify.backend.start(graph, options)?) as Box<dyn Executor>);
+        let start =
+            |graph: Graph| Ok(Box::new(self.start(verify.backend, graph, options)?) as Box<dyn Executor>);
         Comparison { reference, compiled, expected, tolerance, start: &start }.run(&input_sets)
     }
 }

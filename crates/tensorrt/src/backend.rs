@@ -1,0 +1,59 @@
+//! TensorRT engines, and their layer plans on the CPU, as back ends.
+
+use std::sync::Arc;
+
+use umiak_ir::threads::Threads;
+use umiak_ir::{Executor, Graph, Result, Tensor, Unsupported};
+use umiak_runtime::{Backend, Executable, Remarks, Settings, Wants, host_executable};
+
+pub enum TensorRt {
+    Engine,
+    /// The layer plan, executed on the CPU to check it.
+    Plan,
+}
+
+impl Backend for TensorRt {
+    fn availability(&self) -> Result<String> {
+        match self {
+            Self::Engine => crate::availability(),
+            Self::Plan => Ok("built in".into()),
+        }
+    }
+
+    fn wants(&self) -> Wants {
+        Wants::TENSORRT
+    }
+
+    fn unsupported(&self, graph: &Graph) -> Vec<Unsupported> {
+        crate::unsupported(graph)
+    }
+
+    fn restrictions(&self) -> Remarks {
+        crate::RESTRICTED
+    }
+
+    fn prepare(&self, graph: Graph, settings: &Settings) -> Result<Arc<dyn Executable>> {
+        Ok(host_executable(match self {
+            Self::Engine => crate::engine_executor(&graph)?,
+            Self::Plan => Box::new(OnThreads(crate::plan_executor(&graph)?, Threads::new(settings.threads))),
+        }))
+    }
+
+    fn schedule(&self, graph: &Graph, _: &Settings) -> Result<String> {
+        Ok(format!(
+            "TensorRT's builder fuses these layers and chooses their layouts.\n{}",
+            crate::Plan::new(graph)?
+        ))
+    }
+}
+
+struct OnThreads(Box<dyn Executor>, Threads);
+
+impl Executor for OnThreads {
+    fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        // Copies, because a result may be one of the plan's constants.
+        let copy =
+            |result: Tensor| Tensor::from_bytes(result.dtype(), result.shape(), result.bytes().to_vec());
+        self.1.serve(|| self.0.run(inputs))?.into_iter().map(copy).collect()
+    }
+}
