@@ -8,7 +8,7 @@ use crate::Type;
 ///
 /// Axes are never negative. Shapes, bounds and counts are int64. Indices are int32 or int64, and a
 /// negative index counts from the end. Images are channels-first. Constants are not operators: see
-/// [`Graph::constant`](crate::Graph::constant).
+/// [`Graph::constant`](crate::Graph::constant). [`Op::schema`] classifies each operator and its operands.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     /// `(x)`
@@ -179,35 +179,5 @@ impl Op {
         };
         text.truncate(text.find(['(', ' ']).unwrap_or(text.len()));
         text
-    }
-
-    /// Whether each result element depends only on the operands' elements at that (broadcast) position.
-    pub fn is_pointwise(&self) -> bool {
-        matches!(self, Self::Unary(_) | Self::Activation(_) | Self::Binary(_) | Self::Where | Self::Cast(_))
-    }
-
-    /// Whether the result is the first operand's bytes under another shape.
-    pub fn is_view(&self) -> bool {
-        matches!(self, Self::Reshape { .. } | Self::Squeeze { .. } | Self::Unsqueeze { .. })
-    }
-
-    /// Whether equal operands always give equal results.
-    pub fn is_pure(&self) -> bool {
-        !matches!(self, Self::Random { .. } | Self::Custom(_))
-    }
-
-    /// Whether the builder computes it from constant operands. A dequantize must reach the back end. The
-    /// work of the others has no simple bound, and models do not apply them to constants.
-    pub fn is_foldable(&self) -> bool {
-        self.is_pure()
-            && !matches!(
-                self,
-                Self::Dequantize { .. }
-                    | Self::DeformConv { .. }
-                    | Self::RoiAlign(_)
-                    | Self::Nms(_)
-                    | Self::Attention { .. }
-                    | Self::Rnn { .. }
-            )
     }
 }

@@ -8,7 +8,7 @@ use umiak_ir::{
     Binary, Builder, DType, Graph, Node, Op, PadMode, PoolKind, Rebuild, Reduction, Result, Value, rebuild,
 };
 
-use crate::optimize::Report;
+use crate::report::Report;
 
 /// Pooling needs whole blocks, and a convolution needs at least one.
 const BLOCK: usize = 16;

@@ -1,20 +1,23 @@
 //! Graph-to-graph passes that all back ends share.
 //!
-//! [`optimize`] applies the rewrite rules, [`to_half`] converts a graph to FP16, and [`decompose`]
-//! lowers the operators that a back end lacks.
+//! [`optimize`] applies the rewrite rules, [`to_half`] converts a graph to FP16, and [`legalize`]
+//! lowers the operators that a back end lacks, by its own rewrites or a shared [`decomposition`].
 
 mod blocked;
 mod decompose;
 mod half;
+mod legalize;
 mod loops;
 mod optimize;
 #[cfg(test)]
 mod property_tests;
+mod report;
 mod rewriter;
 mod rules;
 #[cfg(test)]
 mod testing;
 
-pub use decompose::decompose;
+pub use decompose::{decompose, decomposition};
 pub use half::{HalfOptions, to_half};
+pub use legalize::legalize;
 pub use optimize::{OptimizeOptions, Target, optimize};

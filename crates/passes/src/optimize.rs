@@ -1,9 +1,8 @@
 //! The order of the passes.
 
-use std::collections::BTreeMap;
-
 use umiak_ir::{Graph, Result};
 
+use crate::report::Report;
 use crate::{blocked, loops, rewriter, rules};
 
 /// Real models settle in three or four rounds. The bound keeps the time linear for any graph.
@@ -24,31 +23,10 @@ pub struct OptimizeOptions {
     pub target: Target,
 }
 
-/// How often each rule fired.
-#[derive(Debug, Default)]
-pub(crate) struct Report(BTreeMap<&'static str, usize>);
-
-impl Report {
-    pub fn record(&mut self, rule: &'static str) {
-        *self.0.entry(rule).or_default() += 1;
-    }
-
-    fn total(&self) -> usize {
-        self.0.values().sum()
-    }
-
-    #[cfg(test)]
-    pub fn count(&self, rule: &str) -> usize {
-        self.0.get(rule).copied().unwrap_or(0)
-    }
-}
-
 /// A graph that gives the same results with less work. The rules that fired are logged.
 pub fn optimize(graph: &Graph, options: &OptimizeOptions) -> Result<Graph> {
     let (optimized, report) = optimize_with_report(graph, options)?;
-    for (rule, count) in &report.0 {
-        log::info!("rule {rule} fired {count} time{}", if *count == 1 { "" } else { "s" });
-    }
+    report.log();
     Ok(optimized)
 }
 

@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 
 use umiak_ir::{Binary, Builder, Error, Graph, Node, Op, Rebuild, Result, Rewrite, Unary, Uses, Value};
 
-use crate::optimize::Report;
+use crate::report::Report;
 
 /// How many rules may fire in a row on one node's replacements.
 const MAX_CASCADE: usize = 8;
@@ -210,22 +210,17 @@ fn first_match(rules: &[&Rule], r: &mut Rewriter, node: &Node) -> Option<(&'stat
 fn decisive_values(graph: &Graph) -> Vec<bool> {
     let mut decisive = vec![false; graph.value_count()];
     for node in graph.all_nodes().into_iter().rev() {
+        let passes_on = node.op.is_elementwise() || node.op.moves_elements();
         let operands = match node.op {
             Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign) => &node.inputs[..],
             Op::Binary(Binary::FloorDiv | Binary::Mod) | Op::Range | Op::Quantize { .. } => &node.inputs,
             Op::Binary(kind) if kind.is_comparison() => &node.inputs,
             Op::Cast(dtype) if !dtype.is_float() => &node.inputs,
             Op::Resize { .. } => &node.inputs[1..],
-            _ if is_elementwise(&node.op) && node.outputs.iter().any(|out| decisive[out.index()]) => {
-                &node.inputs
-            }
+            _ if passes_on && node.outputs.iter().any(|out| decisive[out.index()]) => &node.inputs,
             _ => &[],
         };
         operands.iter().for_each(|operand| decisive[operand.index()] = true);
     }
     decisive
-}
-
-fn is_elementwise(op: &Op) -> bool {
-    op.is_pointwise() || crate::rules::moves_elements(op) || matches!(op, Op::ChannelAffine { .. })
 }

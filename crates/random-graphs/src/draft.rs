@@ -200,17 +200,5 @@ impl Draft {
 }
 
 fn moves_or_selects(op: &Op) -> bool {
-    op.is_view()
-        || matches!(
-            op,
-            Op::Transpose { .. }
-                | Op::Expand
-                | Op::Tile
-                | Op::Concat { .. }
-                | Op::Split { .. }
-                | Op::Slice { .. }
-                | Op::Pad(_)
-                | Op::Gather { .. }
-                | Op::Where
-        )
+    op.moves_elements() || *op == Op::Where
 }

@@ -38,10 +38,7 @@ impl Builder {
         }
         let operands: Vec<_> = inputs.iter().map(|&input| self.constant(input)).collect::<Option<_>>()?;
         let given: usize = operands.iter().map(|tensor| tensor.len()).sum();
-        let count = match op {
-            Op::NonZero | Op::Unique { .. } => given,
-            _ => types[0].count().extent()?,
-        };
+        let count = if op.schema().has_data_dependent_shape { given } else { types[0].count().extent()? };
         if count > given.max(FOLD_ELEMENTS) {
             return None;
         }

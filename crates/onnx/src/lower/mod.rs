@@ -10,14 +10,11 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use umiak_ir::{
-    Activation, Binary, Builder, Custom, CustomAttribute, DType, Graph, Node, Op, Origin, Result, Type,
-    Unsupported, Value, rebuild,
+    Activation, Binary, Builder, Custom, CustomAttribute, DType, Graph, Node, Op, Origin, Rebuild, Result,
+    Role, Type, Unsupported, Value,
 };
 
 use crate::form::{Dialect, Lack, main_operand, spell};
-
-/// A lowering may give nodes that need lowering in turn, but no chain is this long.
-const MAX_ROUNDS: usize = 12;
 
 /// A graph after every lowering that applies.
 pub struct Legalized<'a> {
@@ -42,24 +39,16 @@ impl Legalized<'_> {
 }
 
 pub fn legalize(graph: &Graph, dialect: Dialect) -> Result<Legalized<'_>> {
-    let mut graph = Cow::Borrowed(graph);
     let mut narrowed = Vec::new();
-    let mut lacks = find_lacks(&graph, dialect);
-    let mut may_decompose = true;
-    for _ in 0..MAX_ROUNDS {
-        if lacks.is_empty() {
-            break;
+    let has_form = |graph: &Graph, node: &Node| spell(graph, node, dialect).is_ok();
+    let graph = umiak_passes::legalize(graph, has_form, |r, node| {
+        let Err(lack) = spell(r.source, node, dialect) else { return Ok(None) };
+        match lower_node(r, node, lack, dialect, &mut narrowed)? {
+            None if wants_decomposition(&node.op, lack, dialect) => umiak_passes::decomposition(r, node),
+            results => Ok(results),
         }
-        if let Some(lowered) = lower_once(&graph, dialect, &mut narrowed)? {
-            (graph, may_decompose) = (Cow::Owned(lowered), true);
-        } else if may_decompose {
-            let keep = |graph: &Graph, node: &Node| !wants_decomposition(graph, node, dialect);
-            (graph, may_decompose) = (Cow::Owned(umiak_passes::decompose(&graph, &keep)?), false);
-        } else {
-            break;
-        }
-        lacks = find_lacks(&graph, dialect);
-    }
+    })?;
+    let lacks = find_lacks(&graph, dialect);
     narrowed.dedup();
     Ok(Legalized { graph, dialect, lacks, narrowed })
 }
@@ -69,12 +58,9 @@ fn find_lacks(graph: &Graph, dialect: Dialect) -> Vec<(Node, Lack)> {
     graph.all_nodes().into_iter().filter_map(lack).collect()
 }
 
-fn wants_decomposition(graph: &Graph, node: &Node, dialect: Dialect) -> bool {
-    let lack = match spell(graph, node, dialect) {
-        Ok(_) | Err(Lack::Type(_)) => return false,
-        Err(lack) => lack,
-    };
-    match node.op {
+fn wants_decomposition(op: &Op, lack: Lack, dialect: Dialect) -> bool {
+    match op {
+        _ if matches!(lack, Lack::Type(_)) => false,
         // As arithmetic these would silently lose the integer kernels.
         Op::Quantize { .. } | Op::Dequantize { .. } => false,
         // Bits are summed in the end, and ONNX Runtime sums int64 in floating point.
@@ -91,30 +77,28 @@ fn wants_decomposition(graph: &Graph, node: &Node, dialect: Dialect) -> bool {
     }
 }
 
-/// One pass of the lowerings that are particular to ONNX, if any applies.
-fn lower_once(graph: &Graph, dialect: Dialect, narrowed: &mut Vec<Arc<Origin>>) -> Result<Option<Graph>> {
-    let mut changed = false;
-    let lowered = rebuild(graph, |r, node| {
-        let Err(lack) = spell(graph, node, dialect) else { return Ok(None) };
-        let inputs = r.mapped_all(&node.inputs)?;
-        let results = match lack {
-            Lack::Type(working) => {
-                if working == DType::F32 && graph.dtype(node.inputs[main_operand(&node.op)]) == DType::F64 {
-                    narrowed.push(node.origin.clone());
-                }
-                let result_types: Vec<_> = node.outputs.iter().map(|&output| graph.dtype(output)).collect();
-                Some(in_type(r, &node.op, &inputs, working, &result_types)?)
+/// The lowering that is particular to ONNX, if one applies.
+fn lower_node(
+    r: &mut Rebuild,
+    node: &Node,
+    lack: Lack,
+    dialect: Dialect,
+    narrowed: &mut Vec<Arc<Origin>>,
+) -> Result<Option<Vec<Value>>> {
+    let graph = r.source;
+    let inputs = r.mapped_all(&node.inputs)?;
+    Ok(match lack {
+        Lack::Type(working) => {
+            if working == DType::F32 && graph.dtype(node.inputs[main_operand(&node.op)]) == DType::F64 {
+                narrowed.push(node.origin.clone());
             }
-            _ if node.op == Op::Loop => Some(parser::with_own_counter(r, node, &inputs)?),
-            _ if lack == Lack::Form && is_along_vector(r, &node.op, inputs[0]) => {
-                Some(parser::on_row(r, &node.op, &inputs)?)
-            }
-            _ => lower(r, &node.op, &inputs, dialect)?.map(|value| vec![value]),
-        };
-        changed |= results.is_some();
-        Ok(results)
-    })?;
-    Ok(changed.then_some(lowered))
+            let result_types: Vec<_> = node.outputs.iter().map(|&output| graph.dtype(output)).collect();
+            Some(in_type(r, &node.op, &inputs, working, &result_types)?)
+        }
+        _ if node.op == Op::Loop => Some(parser::with_own_counter(r, node, &inputs)?),
+        Lack::Form if is_along_vector(r, &node.op, inputs[0]) => Some(parser::on_row(r, &node.op, &inputs)?),
+        _ => lower(r, &node.op, &inputs, dialect)?.map(|value| vec![value]),
+    })
 }
 
 fn is_along_vector(graph: &Graph, op: &Op, x: Value) -> bool {
@@ -132,8 +116,10 @@ fn in_type(
 ) -> Result<Vec<Value>> {
     let first = main_operand(op);
     let original = b.dtype(inputs[first]);
-    // The second operand of these two holds counts, which may happen to have the data's type.
-    let is_count = |position| position == 1 && matches!(op, Op::TopK { .. } | Op::Pad(_));
+    // Counts and indices may happen to have the data's type. A range's bounds are its elements.
+    let is_count = |position| {
+        position > first && *op != Op::Range && matches!(op.role(position), Role::Size | Role::Index)
+    };
     let mut operands = inputs.to_vec();
     for (position, operand) in operands.iter_mut().enumerate().skip(first) {
         if b.dtype(*operand) == original && !is_count(position) {

@@ -13,26 +13,22 @@ mod sampling;
 #[cfg(test)]
 mod tests;
 
-use umiak_ir::{Builder, DType, Graph, Node, Op, Result, Value, rebuild};
+use std::borrow::Cow;
+
+use umiak_ir::{Builder, DType, Graph, Node, Op, Rebuild, Result, Value};
+
+use crate::legalize::legalize;
 
 /// Replaces each node that `keep` rejects and that has a decomposition, also among the replacements.
 /// A rejected node that has none stays, for the caller to report.
 pub fn decompose(graph: &Graph, keep: &dyn Fn(&Graph, &Node) -> bool) -> Result<Graph> {
-    let mut graph = graph.clone();
-    let mut changed = true;
-    while changed && !graph.all_nodes().into_iter().all(|node| keep(&graph, node)) {
-        changed = false;
-        graph = rebuild(&graph, |r, node| {
-            if keep(r.source, node) {
-                return Ok(None);
-            }
-            let inputs = r.mapped_all(&node.inputs)?;
-            let results = lower(r, &node.op, &inputs)?;
-            changed |= results.is_some();
-            Ok(results)
-        })?;
-    }
-    Ok(graph)
+    legalize(graph, keep, decomposition).map(Cow::into_owned)
+}
+
+/// The results of `node` from simpler operators, if it has a decomposition.
+pub fn decomposition(r: &mut Rebuild, node: &Node) -> Result<Option<Vec<Value>>> {
+    let inputs = r.mapped_all(&node.inputs)?;
+    lower(r, &node.op, &inputs)
 }
 
 fn lower(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Vec<Value>>> {

@@ -3,7 +3,7 @@
 //! Layers (convolutions, products, attention, RNNs) are what FP16 speeds up, so they use it unless
 //! there is a reason not to. Every other node follows its operands, which keeps casts rare.
 
-use umiak_ir::{Activation, Binary, DType, Dim, Graph, Node, Op, Reduction, Unary, Value};
+use umiak_ir::{Activation, Binary, Class, DType, Dim, Graph, Node, Op, Reduction, Role, Unary, Value};
 
 use super::ranges::{LARGEST, Peaks, SMALLEST, peak};
 
@@ -59,16 +59,12 @@ impl Plan {
 
 /// Whether an operand holds positions, which stay float32 even beside FP16 data.
 pub fn takes_coordinates(op: &Op, position: usize) -> bool {
-    match op {
-        Op::Resize { .. } | Op::GridSample(_) | Op::RoiAlign(_) => position == 1,
-        Op::Nms(_) => position == 0,
-        _ => false,
-    }
+    matches!(op.role(position), Role::Coordinate | Role::Size)
 }
 
 /// Whether an operand is an additive mask, which can be clamped into range.
 pub fn takes_mask(op: &Op, position: usize) -> bool {
-    matches!(op, Op::Attention { .. }) && position == 3
+    op.role(position) == Role::Mask
 }
 
 struct Planner<'a> {
@@ -174,7 +170,8 @@ impl Planner<'_> {
         let is_dequantized =
             |&value: &Value| g.producer(value).is_some_and(|n| matches!(n.op, Op::Dequantize { .. }));
         let is_layer = is_layer(g, node);
-        matches!(node.op, Op::Quantize { .. } | Op::Dequantize { .. } | Op::Random { .. } | Op::Custom(_))
+        node.op.is_quantization()
+            || !node.op.is_pure()
             || !node.blocks.is_empty()
             || is_rounding(&node.op)
             || is_layer && node.inputs.iter().any(is_dequantized)
@@ -207,14 +204,12 @@ const MAX_GEOMETRIC_DEPTH: usize = 4;
 fn is_layer(g: &Graph, node: &Node) -> bool {
     let is_single = g.dtype(node.output()) == DType::F32;
     match node.op {
-        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::DeformConv { .. } => is_single,
-        Op::Attention { .. } | Op::Rnn { .. } => is_single,
         Op::MatMul => {
             let depth = g.known_extent(node.inputs[0], g.rank(node.inputs[0]) - 1);
             let has_weight = g.constant(node.inputs[1]).is_some();
             is_single && (has_weight || depth.is_none_or(|depth| depth > MAX_GEOMETRIC_DEPTH))
         }
-        _ => false,
+        _ => is_single && node.op.class() == Class::Contraction,
     }
 }
 
@@ -273,8 +268,7 @@ fn is_extreme_constant(g: &Graph, node: &Node, position: usize) -> bool {
         _ => position > 1,
     };
     let peak = peak(constant);
-    !matches!(node.op, Op::Quantize { .. } | Op::Dequantize { .. })
-        && (peak > LARGEST || is_tiny(peak) && !is_addend)
+    !node.op.is_quantization() && (peak > LARGEST || is_tiny(peak) && !is_addend)
 }
 
 fn values_that_reach_a_layer(g: &Graph, nodes: &[&Node]) -> Vec<bool> {

@@ -36,9 +36,7 @@ pub fn hoist_invariants(r: &mut Rebuild, looped: &Loop, pass: &mut Pass) -> Resu
 
 /// Back ends fuse quantization only with a layer of the same block.
 fn is_movable(node: &Node) -> bool {
-    node.op.is_pure()
-        && node.blocks.is_empty()
-        && !matches!(node.op, Op::Quantize { .. } | Op::Dequantize { .. })
+    node.op.is_pure() && node.blocks.is_empty() && !node.op.is_quantization()
 }
 
 /// A loop that does not run may guard an index or a size that is out of range.

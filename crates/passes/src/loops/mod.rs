@@ -11,7 +11,7 @@ use umiak_ir::{
     Block, Graph, LoopStep, Node, NodeId, Op, Rebuild, Result, Rewrite, Uses, Value, rebuild_with,
 };
 
-use crate::optimize::Report;
+use crate::report::Report;
 
 /// Gives the new values of the loop's results, or `None` if it does not apply.
 type LoopRule = fn(&mut Rebuild, &Loop, &mut Pass) -> Result<Option<Vec<Value>>>;

@@ -15,8 +15,12 @@ use umiak_ir::Op;
 
 use crate::rewriter::Rule;
 
-/// `rule!(module::function, operators)` names a rule after its function.
+/// `rule!(module::function, operators)` names a rule after its function. The operators are a pattern,
+/// or `if` and a question to the schema.
 macro_rules! rule {
+    ($module:ident::$function:ident, if $root:path) => {
+        Rule { name: stringify!($function), root: $root, apply: $module::$function }
+    };
     ($module:ident::$function:ident, $root:pat) => {
         Rule { name: stringify!($function), root: |op| matches!(op, $root), apply: $module::$function }
     };
@@ -29,16 +33,9 @@ macro_rules! affine {
     };
 }
 
-macro_rules! elementwise {
-    () => {
-        Op::Unary(_) | Op::Activation(_) | Op::Binary(_) | Op::Cast(_) | Op::ChannelAffine { .. }
-    };
-}
-
-macro_rules! view {
-    () => {
-        Op::Reshape { .. } | Op::Squeeze { .. } | Op::Unsqueeze { .. }
-    };
+/// The elementwise operators that a change of layout may pass. Quantization stays beside its layer.
+fn is_arithmetic(op: &Op) -> bool {
+    op.is_elementwise() && !op.is_quantization() && *op != Op::Where
 }
 
 /// The rules for every back end. The first that matches a node wins.
@@ -60,9 +57,9 @@ pub const SHARED: &[Rule] = &[
     rule!(attention::recognize_attention, Op::MatMul),
     rule!(affine::merge_affines, affine!()),
     rule!(affine::factor_residual_gate, Op::Binary(Add)),
-    rule!(layout::sink_transpose, elementwise!()),
-    rule!(layout::sink_squeeze, elementwise!()),
-    rule!(layout::merge_views, view!()),
+    rule!(layout::sink_transpose, if is_arithmetic),
+    rule!(layout::sink_squeeze, if is_arithmetic),
+    rule!(layout::merge_views, if Op::is_view),
     rule!(layout::pad_without_unit_axes, Op::Squeeze { .. }),
     rule!(layout::squeeze_instead_of_gather, Op::Gather { .. }),
     rule!(layout::merge_casts, Op::Cast(_)),
@@ -76,22 +73,3 @@ pub const ONNX_RUNTIME: &[Rule] = &[
     rule!(projection::drop_key_bias, Op::Attention { .. }),
     rule!(projection::move_value_bias, Op::MatMul),
 ];
-
-/// Whether each element of the results is a copy of an operand's element.
-pub fn moves_elements(op: &Op) -> bool {
-    matches!(
-        op,
-        view!()
-            | Op::Transpose { .. }
-            | Op::Expand
-            | Op::Tile
-            | Op::Concat { .. }
-            | Op::Split { .. }
-            | Op::Slice { .. }
-            | Op::Pad(_)
-            | Op::Trim
-            | Op::Gather { .. }
-            | Op::GatherElements { .. }
-            | Op::GatherNd
-    )
-}

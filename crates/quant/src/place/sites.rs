@@ -1,7 +1,9 @@
 //! Choosing which further tensors to quantize, and with what step.
 
 use rustc_hash::FxHashMap;
-use umiak_ir::{Activation, Binary, DType, Graph, Interpolation, Node, Op, PoolKind, Reduction, Uses, Value};
+use umiak_ir::{
+    Activation, Binary, DType, Graph, Interpolation, Node, Op, PoolKind, Reduction, Role, Uses, Value,
+};
 
 use super::Target;
 use crate::layer::{dequantized_step, is_quantized_layer, quantize_step};
@@ -44,11 +46,6 @@ pub(super) fn rectifier_bound(op: &Op) -> Option<f32> {
     }
 }
 
-/// The operands whose elements an operator moves.
-pub(super) fn data_operands(node: &Node) -> &[Value] {
-    if matches!(node.op, Op::Concat { .. }) { &node.inputs } else { &node.inputs[..1] }
-}
-
 impl<'a> Sites<'a> {
     pub fn find(graph: &'a Graph, target: Target) -> Self {
         let mut sites = Self {
@@ -86,15 +83,15 @@ impl<'a> Sites<'a> {
             && let Some(&step) = self.later_steps.get(&node.output())
         {
             // Another reader might need a wider range than this result has.
-            let sources = data_operands(node).iter().filter(|&&source| self.uses.count(source) == 1);
-            self.later_steps.extend(sources.map(|&source| (source, step)));
+            let sources = node.operands(Role::Data).filter(|&source| self.uses.count(source) == 1);
+            self.later_steps.extend(sources.map(|source| (source, step)));
         }
     }
 
     /// Pooling, reshaping and joining then work on levels.
     fn pass_step_on(&mut self, node: &Node) {
         let steps: Option<Vec<_>> =
-            data_operands(node).iter().map(|&source| self.current_step(source)).collect();
+            node.operands(Role::Data).map(|source| self.current_step(source)).collect();
         let Some(steps) = steps else { return };
         let shared = steps.iter().all(|&step| step == steps[0]).then_some(steps[0]);
         let later = self.later_steps.get(&node.output()).copied();

@@ -5,9 +5,9 @@
 //! zero point of 0. All others get a zero point of 128, and their layers get unsigned weights.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use umiak_ir::{Activation, DType, Graph, Node, Op, Rebuild, Result, Uses, Value, rebuild};
+use umiak_ir::{Activation, DType, Graph, Node, Op, Rebuild, Result, Role, Uses, Value, rebuild};
 
-use super::sites::{commutes_with_rounding, data_operands, is_average, rectifier_bound};
+use super::sites::{commutes_with_rounding, is_average, rectifier_bound};
 use crate::HIGHEST_LEVEL;
 use crate::layer::{dequantized_step, is_depthwise, is_quantized_layer, quantize_step};
 use crate::weight::Weight;
@@ -50,7 +50,7 @@ fn zero_points(graph: &Graph, may_clip_levels: bool) -> FxHashMap<Value, u8> {
                 node.op,
                 Op::Softmax { .. } | Op::Activation(Activation::Sigmoid | Activation::HardSigmoid { .. })
             )
-            || (keeps_sign && data_operands(node).iter().all(|source| never_negative.contains(source)));
+            || (keeps_sign && node.operands(Role::Data).all(|source| never_negative.contains(&source)));
         if is_never_negative {
             never_negative.insert(node.output());
         }
@@ -91,9 +91,8 @@ fn quantize(r: &mut Rebuild, node: &Node, zero: u8) -> Result<Value> {
     let moves_levels = producer
         .filter(|node| commutes_with_rounding(&node.op) || is_average(&node.op))
         .is_some_and(|node| {
-            data_operands(node)
-                .iter()
-                .all(|&source| dequantized_step(graph, source).is_some_and(|own| own <= step))
+            node.operands(Role::Data)
+                .all(|source| dequantized_step(graph, source).is_some_and(|own| own <= step))
         });
     if zero == MIDDLE || moves_levels {
         return with_zero_point(r, node, input, zero);

@@ -6,24 +6,27 @@ mod sources;
 
 use umiak_ir::{
     Activation, Binary, Combine, DType, Graph, Interpolation, Node, Op, Padding, PoolKind, Reduction, Result,
-    Unary, Value, rebuild,
+    Unary, Value,
 };
 
 pub use refusals::{refusals, refuse};
 pub use rewrites::TOP_K_LIMIT;
 
-/// Shared decompositions and TensorRT's own rewrites each make work for the other, so they alternate.
+/// Shared decompositions come first, then TensorRT's own rewrites. Each makes work for the other.
 pub fn legalize(graph: &Graph) -> Result<Graph> {
-    let mut graph = umiak_passes::decompose(graph, &has_layer)?;
-    while graph.all_nodes().into_iter().any(|node| rewrites::find(&graph, node).is_some()) {
-        let rewritten = rebuild(&graph, |r, node| {
-            let Some(rewrite) = rewrites::find(r.source, node) else { return Ok(None) };
-            let inputs = r.mapped_all(&node.inputs)?;
-            rewrite(r, &node.op, &inputs).map(Some)
-        })?;
-        graph = umiak_passes::decompose(&rewritten, &has_layer)?;
-    }
-    Ok(graph)
+    let is_legal =
+        |graph: &Graph, node: &Node| has_layer(graph, node) && rewrites::find(graph, node).is_none();
+    let legal = umiak_passes::legalize(graph, is_legal, |r, node| {
+        if !has_layer(r.source, node)
+            && let Some(results) = umiak_passes::decomposition(r, node)?
+        {
+            return Ok(Some(results));
+        }
+        let Some(rewrite) = rewrites::find(r.source, node) else { return Ok(None) };
+        let inputs = r.mapped_all(&node.inputs)?;
+        rewrite(r, &node.op, &inputs).map(Some)
+    })?;
+    Ok(legal.into_owned())
 }
 
 /// False for what is better, or only, expressed by a shared decomposition.

@@ -1,7 +1,7 @@
 //! What no rewrite can make buildable, and where a user could cut the model instead.
 
 use rustc_hash::FxHashSet;
-use umiak_ir::{Graph, Node, Op, Result, Unsupported, Value, error};
+use umiak_ir::{Graph, Node, Op, Result, Role, Unsupported, Value, error};
 
 use super::rewrites::{MAX_TOP_K, upper_bound};
 use super::sources::{Source, Sources};
@@ -27,8 +27,10 @@ fn reason(graph: &Graph, sources: &Sources, node: &Node) -> Option<String> {
     if rank > MAX_RANK {
         return Some(format!("it needs rank {rank}, and TensorRT's limit is {MAX_RANK}"));
     }
+    // A range of known length needs no shape tensor for its bounds.
+    let is_fixed_range = node.op == Op::Range && graph.known_extent(node.output(), 0).is_some();
     let is_sized_by =
-        |source| size_operands(graph, node).iter().any(|&operand| sources.get(operand) == source);
+        |source| !is_fixed_range && node.operands(Role::Size).any(|operand| sources.get(operand) == source);
     let reason = match &node.op {
         Op::Custom(_) => "a custom operator would need a plugin",
         Op::Conv { .. } | Op::ConvTranspose { .. } if graph.ty(node.inputs[1]).fixed_shape().is_none() => {
@@ -48,23 +50,6 @@ fn reason(graph: &Graph, sources: &Sources, node: &Node) -> Option<String> {
         _ => return None,
     };
     Some(reason.into())
-}
-
-/// The operands that reach TensorRT as shape tensors.
-fn size_operands<'a>(graph: &Graph, node: &'a Node) -> &'a [Value] {
-    match node.op {
-        Op::Reshape { .. }
-        | Op::Expand
-        | Op::Tile
-        | Op::Pad(_)
-        | Op::Trim
-        | Op::TopK { .. }
-        | Op::Resize { .. } => &node.inputs[1..2],
-        Op::Slice { .. } => &node.inputs[1..],
-        Op::Range if graph.known_extent(node.output(), 0).is_some() => &[],
-        Op::Range | Op::Random { .. } => &node.inputs,
-        _ => &[],
-    }
 }
 
 fn loop_reason(graph: &Graph, node: &Node) -> Option<&'static str> {

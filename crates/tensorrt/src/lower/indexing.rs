@@ -1,7 +1,7 @@
 //! Gathers, scatters and generated tensors.
 
 use log::warn;
-use umiak_ir::{Binary, DType, Distribution, Graph, Node, Op, Reduction, Tensor, Unary, Value};
+use umiak_ir::{Binary, DType, Distribution, Graph, Node, Op, Reduction, Role, Tensor, Unary, Value};
 
 use super::sizes::Size::{self, Computed, Known};
 use super::{Lowering, stored};
@@ -26,12 +26,10 @@ fn is_nonnegative(graph: &Graph, value: Value, depth: usize) -> bool {
         Op::Where => holds(1) && holds(2),
         Op::Cast(to) => to == DType::I64 && holds(0),
         Op::Reduce { kind: Reduction::Min | Reduction::Max, .. } => holds(0),
-        Op::Gather { .. }
-        | Op::GatherElements { .. }
-        | Op::Expand
-        | Op::Slice { .. }
-        | Op::Transpose { .. } => holds(0),
-        _ => node.op.is_view() && holds(0),
+        _ => {
+            let mut data = (0..node.inputs.len()).filter(|&position| node.op.role(position) == Role::Data);
+            node.op.moves_elements() && data.all(holds)
+        }
     }
 }
 
