@@ -14,8 +14,11 @@ mod kernel;
 mod library;
 mod memory;
 pub mod nvrtc;
+#[cfg(test)]
+mod on_gpu;
 mod pinned;
 mod properties;
+mod self_test;
 mod stream;
 mod tensor_map;
 
@@ -29,5 +32,6 @@ pub use kernel::{Call, Function, Geometry};
 pub use memory::{Borrower, Memory, Pool};
 pub use pinned::PinnedMemory;
 pub use properties::{Properties, Version};
+pub use self_test::self_test;
 pub use stream::{Event, Stream};
 pub use tensor_map::{TENSOR_MAP_BYTES, TensorMap, Windows};

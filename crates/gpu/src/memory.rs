@@ -41,7 +41,7 @@ impl Pool {
         Ok(pool)
     }
 
-    fn new(device: Device) -> Result<Self> {
+    pub(crate) fn new(device: Device) -> Result<Self> {
         let (bytes_in_use, peak_bytes, quarantine) = Default::default();
         let mut pool = Self { device, handle: None, bytes_in_use, peak_bytes, quarantine };
         if device.has_memory_pools {

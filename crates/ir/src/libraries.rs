@@ -19,12 +19,19 @@ pub fn add_package_folder(folder: PathBuf) {
 ///
 /// With `None`, the caller can still ask the system's loader for the plain name.
 pub fn find(prefix: &str, wheel_folders: &[&str]) -> Option<PathBuf> {
+    find_any(&[prefix], wheel_folders)
+}
+
+/// As [`find`], in the first folder that has any of `prefixes`. Within that folder, the earlier prefix wins.
+pub fn find_any(prefixes: &[&str], wheel_folders: &[&str]) -> Option<PathBuf> {
     let loader_path = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
     let listed = ["UMIAK_LIBRARY_PATH", loader_path].into_iter().filter_map(env::var_os);
     let listed = listed.flat_map(|paths| env::split_paths(&paths).collect::<Vec<_>>());
     let packages = package_folders();
     let in_wheels = packages.iter().flat_map(|root| wheel_folders.iter().map(|folder| root.join(folder)));
-    listed.chain(in_wheels).find_map(|folder| entries_starting_with(&folder, prefix).into_iter().next())
+    let first_in =
+        |folder: PathBuf| prefixes.iter().flat_map(|prefix| entries_starting_with(&folder, prefix)).next();
+    listed.chain(in_wheels).find_map(first_in)
 }
 
 fn package_folders() -> Vec<PathBuf> {
