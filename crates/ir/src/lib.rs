@@ -22,6 +22,7 @@ pub use dim::Dim;
 pub use eval::{Evaluator, Executor, Observer, evaluate_op, interpreter};
 pub use files::{AtomicFile, cache_folder, write_atomically};
 pub use graph::{Block, Graph, Node, NodeId, Origin, Port, Unsupported, Uses, Value};
+pub use infer::{OperandType, result_shapes};
 pub use op::{Custom, CustomAttribute, Op};
 pub use rebuild::{Rebuild, Rewrite, Verbatim, rebuild, rebuild_with, specialize};
 pub use schema::{Class, Role, Schema};

@@ -67,7 +67,7 @@ fn check_weight(x: &Facts, weight: &Facts, leading: [Dim; 2], window: &Window) -
     x.require_float()?;
     let shape: Vec<_> =
         leading.into_iter().chain(window.kernel.iter().map(|&extent| extent.into())).collect();
-    weight.require_parameter(x, &shape, &format!("for an input of {}, the weight", x.ty))
+    weight.require_parameter(x, &shape, format_args!("for an input of {}, the weight", x.ty))
 }
 
 fn check_bias(x: &Facts, bias: Option<&Facts>, filters: &Dim) -> Result<()> {
@@ -233,7 +233,7 @@ pub fn rnn(operands: &[&Facts], cell: Cell, direction: Direction) -> Result<Vec<
 fn check_steps(data: &Facts, step: &Facts, zero: Option<&Facts>, axis: Option<usize>) -> Result<()> {
     step.require_float()?;
     let shape = Vec::from_iter(axis.map(|axis| data.dim(axis)).transpose()?.cloned());
-    step.require_shape(&shape, &format!("for {}, the list of scales", data.ty))?;
+    step.require_shape(&shape, format_args!("for {}, the list of scales", data.ty))?;
     zero.map_or(Ok(()), |zero| zero.require_shape(&shape, "the list of zero points"))
 }
 

@@ -5,6 +5,8 @@ mod indexing;
 mod layers;
 mod layout;
 
+use std::fmt::Display;
+
 use umiak_tensor::{Binary, DType, Reduction, Result, Tensor, Unary, bail, ensure, error};
 
 pub(crate) use contents::result_contents;
@@ -81,7 +83,7 @@ impl Facts {
         Ok(())
     }
 
-    fn require_shape(&self, shape: &[Dim], role: &str) -> Result<()> {
+    fn require_shape(&self, shape: &[Dim], role: impl Display) -> Result<()> {
         let fits =
             self.rank() == shape.len() && !self.shape().iter().zip(shape).any(|(a, b)| a.contradicts(b));
         ensure!(fits, Model, "{role} is {}, but should be {}", self.ty, self.with_shape(shape.to_vec()));
@@ -89,7 +91,7 @@ impl Facts {
     }
 
     /// Checks a weight, bias or the like against the data `x` that it applies to.
-    fn require_parameter(&self, x: &Self, shape: &[Dim], role: &str) -> Result<()> {
+    fn require_parameter(&self, x: &Self, shape: &[Dim], role: impl Display) -> Result<()> {
         self.require_like(x)?;
         self.require_shape(shape, role)
     }
@@ -140,6 +142,35 @@ pub(crate) fn check_limits(ty: &Type) -> Result<()> {
         "{ty} is past the limit of 2^48 elements"
     );
     Ok(())
+}
+
+/// An operand with a fixed shape, and with its elements if those decide a shape.
+#[derive(Clone)]
+pub struct OperandType(Facts);
+
+impl OperandType {
+    pub fn elements(&self) -> Option<&Tensor> {
+        self.0.constant.as_ref()
+    }
+}
+
+impl From<Type> for OperandType {
+    fn from(ty: Type) -> Self {
+        Self(Facts::typed(ty))
+    }
+}
+
+impl From<Tensor> for OperandType {
+    fn from(tensor: Tensor) -> Self {
+        Self(Facts::of(tensor))
+    }
+}
+
+/// The shapes that the evaluator's results would have, or the error that it would give for such operands.
+pub fn result_shapes(op: &Op, operands: &[OperandType]) -> Result<Vec<Vec<usize>>> {
+    let facts: Vec<_> = operands.iter().map(|operand| &operand.0).collect();
+    let fixed = |ty: &Type| ty.fixed_shape().ok_or_else(|| error!(Model, "its result {ty} has no shape"));
+    result_types(op, &facts, &mut Symbols::default())?.iter().map(fixed).collect()
 }
 
 pub(crate) fn result_types(op: &Op, operands: &[&Facts], symbols: &mut Symbols) -> Result<Vec<Type>> {
