@@ -149,6 +149,18 @@ functions!(Driver {
 
 pub(crate) const OUT_OF_MEMORY: i32 = 2;
 
+const NAME: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+
+/// Whether Umiak or any other library has loaded the driver, so that a forked child may be unable to use the GPU.
+pub fn is_driver_loaded() -> bool {
+    #[cfg(unix)]
+    // SAFETY: with this flag nothing is loaded, so no initialiser runs.
+    return unsafe { libloading::os::unix::Library::open(Some(NAME), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }
+        .is_ok();
+    #[cfg(windows)]
+    return libloading::os::windows::Library::open_already_loaded(NAME).is_ok();
+}
+
 impl Driver {
     pub fn get() -> Result<&'static Self> {
         static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
@@ -156,12 +168,11 @@ impl Driver {
     }
 
     fn load() -> Result<Self> {
-        let name = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
         let remedy = "it needs an NVIDIA GPU and its driver, version 525 or later";
-        let mut paths = libraries::find(name, &[]).into_iter().chain([name.into()]);
+        let mut paths = libraries::find(NAME, &[]).into_iter().chain([NAME.into()]);
         // SAFETY: loading runs the library's initialisers, which have no preconditions.
         let library = paths.find_map(|path| unsafe { Library::new(path) }.ok());
-        let library = library.ok_or_else(|| error!(Unavailable, "CUDA cannot load {name}: {remedy}"))?;
+        let library = library.ok_or_else(|| error!(Unavailable, "CUDA cannot load {NAME}: {remedy}"))?;
         Self::from_library(library)
             .map_err(|cause| error!(Unavailable, "CUDA cannot start: {remedy} ({cause})"))
     }

@@ -20,11 +20,12 @@ mod pinned;
 mod properties;
 mod self_test;
 mod stream;
+mod tensor;
 mod tensor_map;
 
 pub use copier::Copier;
 pub use device::{Device, Entered};
-pub use driver::Address;
+pub use driver::{Address, is_driver_loaded};
 pub use fork::is_forked;
 pub use graph::CudaGraph;
 pub use host_buffers::HostBuffers;

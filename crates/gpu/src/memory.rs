@@ -176,6 +176,10 @@ pub struct Memory {
 }
 
 impl Memory {
+    pub(crate) fn device(&self) -> Device {
+        self.pool.device
+    }
+
     /// Notes that another library may have queued work on this memory when it is dropped, so that it is not reused
     /// before that work is done. Our own work on it must from now on be finished before the drop.
     pub fn lend(&self, borrower: Borrower) {

@@ -22,61 +22,73 @@ struct Output final : IOutputAllocator {
     void notifyShape(char const*, Dims const& dims) noexcept override { shape = dims; }
 };
 
-struct Session {
-    std::map<std::string, Output> outputs;
+struct Engine {
     std::unique_ptr<IRuntime> runtime;
     std::unique_ptr<ICudaEngine> engine;
+};
+
+struct Execution {
+    std::map<std::string, Output> outputs;
     std::unique_ptr<IExecutionContext> context;
 };
 
 extern "C" {
 
-Session* umiak_trt_session_new(Factory createRuntime, void const* engine, size_t size) noexcept {
+Engine* umiak_trt_engine_new(Factory createRuntime, void const* bytes, size_t size) noexcept {
     return guarded([&] {
-        auto session = std::make_unique<Session>();
-        session->runtime.reset(checked(static_cast<IRuntime*>(createRuntime(&logger, NV_TENSORRT_VERSION))));
-        session->engine.reset(checked(session->runtime->deserializeCudaEngine(engine, size)));
-        session->context.reset(checked(session->engine->createExecutionContext()));
-        return session.release();
+        auto loaded = std::make_unique<Engine>();
+        loaded->runtime.reset(checked(static_cast<IRuntime*>(createRuntime(&logger, NV_TENSORRT_VERSION))));
+        loaded->engine.reset(checked(loaded->runtime->deserializeCudaEngine(bytes, size)));
+        return loaded.release();
     });
 }
 
-void umiak_trt_session_free(Session* session) noexcept { delete session; }
+void umiak_trt_engine_free(Engine* loaded) noexcept { delete loaded; }
 
 // Whether the engine reads this input from host memory, as it does shape tensors.
-bool umiak_trt_is_on_host(Session* session, char const* name) noexcept {
-    return session->engine->getTensorLocation(name) == TensorLocation::kHOST;
+bool umiak_trt_is_on_host(Engine* loaded, char const* name) noexcept {
+    return loaded->engine->getTensorLocation(name) == TensorLocation::kHOST;
 }
 
-bool umiak_trt_set_input(Session* session, char const* name, Integers shape, void const* data) noexcept {
+Execution* umiak_trt_execution_new(Engine* loaded) noexcept {
     return guarded([&] {
-        return session->context->setInputShape(name, shape.dims()) &&
-               session->context->setInputTensorAddress(name, data);
+        auto execution = std::make_unique<Execution>();
+        execution->context.reset(checked(loaded->engine->createExecutionContext()));
+        return execution.release();
     });
 }
 
-bool umiak_trt_set_output(Session* session, char const* name, size_t index, AllocateCallback allocate,
+void umiak_trt_execution_free(Execution* execution) noexcept { delete execution; }
+
+bool umiak_trt_set_input(Execution* run, char const* name, Integers shape, void const* data) noexcept {
+    return guarded([&] {
+        return run->context->setInputShape(name, shape.dims()) &&
+               run->context->setInputTensorAddress(name, data);
+    });
+}
+
+bool umiak_trt_set_output(Execution* run, char const* name, size_t index, AllocateCallback allocate,
                           void* state) noexcept {
     return guarded([&] {
-        Output& output = session->outputs[name];
+        Output& output = run->outputs[name];
         output.index = index;
         output.allocate = allocate;
         output.state = state;
         output.shape.nbDims = -1;
-        return session->context->setOutputTensorAddress(name, nullptr) &&
-               session->context->setOutputAllocator(name, &output);
+        return run->context->setOutputTensorAddress(name, nullptr) &&
+               run->context->setOutputAllocator(name, &output);
     });
 }
 
-bool umiak_trt_enqueue(Session* session, cudaStream_t stream) noexcept {
-    return session->context->enqueueV3(stream);
+bool umiak_trt_enqueue(Execution* run, cudaStream_t stream) noexcept {
+    return run->context->enqueueV3(stream);
 }
 
-bool umiak_trt_output_type(Session* session, char const* name, TensorType* type) noexcept {
+bool umiak_trt_output_type(Execution* run, char const* name, TensorType* type) noexcept {
     return guarded([&] {
-        Dims notified = session->outputs.at(name).shape;
-        *type = {nameOf(session->engine->getTensorDataType(name)),
-                 notified.nbDims >= 0 ? notified : session->context->getTensorShape(name)};
+        Dims notified = run->outputs.at(name).shape;
+        *type = {nameOf(run->context->getEngine().getTensorDataType(name)),
+                 notified.nbDims >= 0 ? notified : run->context->getTensorShape(name)};
         return type->dims.nbDims >= 0;
     });
 }

@@ -15,7 +15,7 @@ pub enum TensorRt {
 impl Backend for TensorRt {
     fn availability(&self) -> Result<String> {
         match self {
-            Self::Engine => crate::availability(),
+            Self::Engine => crate::native::usability(),
             Self::Plan => Ok("built in".into()),
         }
     }
@@ -33,10 +33,13 @@ impl Backend for TensorRt {
     }
 
     fn prepare(&self, graph: Graph, settings: &Settings) -> Result<Arc<dyn Executable>> {
-        Ok(host_executable(match self {
-            Self::Engine => crate::engine_executor(&graph)?,
-            Self::Plan => Box::new(OnThreads(crate::plan_executor(&graph)?, Threads::new(settings.threads))),
-        }))
+        match self {
+            Self::Engine => crate::native::prepare(crate::Plan::new(&graph)?, settings),
+            Self::Plan => {
+                let threads = Threads::new(settings.threads);
+                Ok(host_executable(Box::new(OnThreads(crate::plan_executor(&graph)?, threads))))
+            }
+        }
     }
 
     fn schedule(&self, graph: &Graph, _: &Settings) -> Result<String> {

@@ -2,7 +2,7 @@
 //!
 //! A graph is legalised, then lowered to a [`Plan`] of layers. That much is plain data and needs no
 //! library: the plan can be printed, and replayed on the CPU. With the feature `tensorrt`, [`build`]
-//! hands the plan to NVIDIA's builder, and [`engine_executor`] runs the result.
+//! hands the plan to NVIDIA's builder, and the back end [`TensorRt`] runs the result.
 
 mod backend;
 mod legalize;
@@ -22,7 +22,7 @@ use std::time::Duration;
 use umiak_ir::{Bytes, Evaluator, Executor, Graph, Result, Tensor, Unsupported};
 
 pub use backend::TensorRt;
-pub use native::{availability, build, engine_executor};
+pub use native::{availability, build};
 pub use plan::Plan;
 pub use profile::{Bounds, Profile};
 

@@ -97,14 +97,14 @@ fn memory_is_reused_at_once_unless_it_was_lent() {
     H100.run(|| {
         let (device, _entered, stream, pool) = opened();
         assert!(Arc::ptr_eq(&pool, &Pool::shared(device).unwrap()));
-        let dropped = |borrower: Option<Borrower>| {
-            let memory = pool.allocate(64, &stream).unwrap();
-            borrower.inspect(|&borrower| memory.lend(borrower));
-            memory.address
+        let dropped = |borrowing_stream: Option<usize>| {
+            let tensor = pool.allocate(64, &stream).unwrap().into_tensor(umiak_ir::DType::F32, &[16]);
+            borrowing_stream.inspect(|&stream| tensor.owner().lend_to_stream(stream));
+            tensor.address()
         };
         assert_eq!(dropped(None), dropped(None));
-        assert_ne!(dropped(Some(Borrower::DefaultStream)), dropped(None));
-        let quarantined = dropped(Some(Borrower::OtherStream));
+        assert_ne!(dropped(Some(1)), dropped(None));
+        let quarantined = dropped(Some(0x7000));
         assert_ne!(quarantined, dropped(None));
         pool.trim().unwrap();
         assert_eq!(quarantined, dropped(None));

@@ -1,11 +1,11 @@
 //! Slicing, padding, tiling and broadcasting, which are all TensorRT's slice layer.
 
-use umiak_ir::{Node, PadMode, Value};
+use umiak_ir::{DType, Node, PadMode, Tensor, Value};
 
 use super::Lowering;
 use super::sizes::Size::{self, Computed, Known};
-use crate::plan::ElementWiseOperation::{Max, Min, Prod, Sub, Sum};
-use crate::plan::{Kind, SampleMode, TensorId};
+use crate::plan::ElementWiseOperation::{Less, Max, Min, Prod, Sub, Sum};
+use crate::plan::{FillOperation, Kind, SampleMode, TensorId};
 
 /// Exporters write "to the end" as a bound of about 2^31 or more.
 const ENDLESS: i64 = i32::MAX as i64 - 1;
@@ -149,6 +149,21 @@ impl Lowering<'_> {
         let count = Computed(self.unsqueeze(count, [0]));
         sizes[0] = self.compute(Min, count, sizes[0]);
         self.read(rows, Region::from_origin(sizes), SampleMode::StrictBounds, None)
+    }
+
+    /// Fills the rows from `count` on with -1, which as a label, a score or an index says that nothing is there.
+    pub(super) fn blank_padding(&mut self, rows: TensorId, count: TensorId, like: Value) -> TensorId {
+        let (dtype, rank) = (self.graph.dtype(like), self.graph.rank(like));
+        let shape = self.add(Kind::Shape, &[rows]);
+        let length = self.element(shape, 0);
+        let inputs = [self.vector(&[length]), self.constant(Tensor::scalar(0i64)), self.ints([1])];
+        let positions = self.add(Kind::Fill { operation: FillOperation::Linspace, to: DType::I64 }, &inputs);
+        let count = self.unsqueeze(count, [0]);
+        let is_real = self.element_wise(Less, positions, count);
+        let is_real = self.unsqueeze(is_real, 1..rank);
+        let blank =
+            self.number(if matches!(dtype, DType::Bool | DType::U8) { 0.0 } else { -1.0 }, dtype, rank);
+        self.add(Kind::Select, &[is_real, rows, blank])
     }
 }
 

@@ -185,7 +185,7 @@ impl<'a> Lowering<'a> {
         let dtype = self.graph.dtype(port.value);
         let (value, placeholder) = control::rows_or_placeholder(self.graph, port.value).unzip();
         let (rows, count) = match self.padded.get(&value.unwrap_or(port.value)) {
-            Some(&(rows, count)) => (rows, Some(count)),
+            Some(&(rows, count)) => (self.blank_padding(rows, count, port.value), Some(count)),
             None => (self.tensor(port.value), None),
         };
         let rows =

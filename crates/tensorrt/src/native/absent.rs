@@ -1,6 +1,9 @@
 //! Stands in for the native half in builds without the feature `tensorrt`.
 
-use umiak_ir::{Error, Executor, Graph, Result, error};
+use std::sync::Arc;
+
+use umiak_ir::{Error, Result, error};
+use umiak_runtime::{Executable, Settings};
 
 use crate::{BuildOptions, Engine, Plan, Progress};
 
@@ -12,10 +15,14 @@ pub fn availability() -> Result<String> {
     Err(absent())
 }
 
+pub fn usability() -> Result<String> {
+    Err(absent())
+}
+
 pub fn build(_: &Plan, _: &BuildOptions, _: &Progress) -> Result<Engine> {
     Err(absent())
 }
 
-pub fn engine_executor(_: &Graph) -> Result<Box<dyn Executor>> {
+pub fn prepare(_: Plan, _: &Settings) -> Result<Arc<dyn Executable>> {
     Err(absent())
 }

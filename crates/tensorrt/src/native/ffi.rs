@@ -20,7 +20,10 @@ pub struct Network([u8; 0]);
 pub struct HostMemory([u8; 0]);
 
 #[repr(C)]
-pub struct Session([u8; 0]);
+pub struct Engine([u8; 0]);
+
+#[repr(C)]
+pub struct Execution([u8; 0]);
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -95,11 +98,20 @@ pub fn c_string(text: &str) -> Result<CString> {
     CString::new(text).map_err(|_| error!(Unsupported, "TensorRT cannot take the name {text:?}"))
 }
 
-/// The bytes at an address that suits any element type, and is not null even when there are none.
-pub fn aligned_copy(bytes: &[u8]) -> Vec<u64> {
-    let mut words = vec![0; bytes.len() / size_of::<u64>() + 1];
-    bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
-    words
+/// What TensorRT asks of the address of an input, on the host too.
+pub const ALIGNMENT: usize = 256;
+
+#[derive(Clone)]
+#[repr(C, align(256))]
+pub struct AlignedBytes([u8; ALIGNMENT]);
+
+/// The bytes at an aligned address, which is not null even when there are none.
+pub fn aligned_copy(bytes: &[u8]) -> Vec<AlignedBytes> {
+    let mut blocks = vec![AlignedBytes([0; ALIGNMENT]); bytes.len() / ALIGNMENT + 1];
+    for (block, chunk) in blocks.iter_mut().zip(bytes.chunks(ALIGNMENT)) {
+        block.0[..chunk.len()].copy_from_slice(chunk);
+    }
+    blocks
 }
 
 // Those that return `false` or null have logged the cause.
@@ -131,22 +143,25 @@ unsafe extern "C" {
     pub fn umiak_trt_memory_data(memory: *const HostMemory, size: &mut usize) -> *const u8;
     pub fn umiak_trt_memory_free(memory: *mut HostMemory);
 
-    pub fn umiak_trt_session_new(create_runtime: Factory, engine: *const u8, size: usize) -> *mut Session;
-    pub fn umiak_trt_session_free(session: *mut Session);
-    pub fn umiak_trt_is_on_host(session: *mut Session, name: *const c_char) -> bool;
+    pub fn umiak_trt_engine_new(create_runtime: Factory, bytes: *const u8, size: usize) -> *mut Engine;
+    pub fn umiak_trt_engine_free(engine: *mut Engine);
+    pub fn umiak_trt_is_on_host(engine: *mut Engine, name: *const c_char) -> bool;
+    pub fn umiak_trt_execution_new(engine: *mut Engine) -> *mut Execution;
+    pub fn umiak_trt_execution_free(execution: *mut Execution);
     pub fn umiak_trt_set_input(
-        session: *mut Session,
+        execution: *mut Execution,
         name: *const c_char,
         shape: Integers,
         data: *const c_void,
     ) -> bool;
     pub fn umiak_trt_set_output(
-        session: *mut Session,
+        execution: *mut Execution,
         name: *const c_char,
         index: usize,
         allocate: AllocateCallback,
         state: *const c_void,
     ) -> bool;
-    pub fn umiak_trt_enqueue(session: *mut Session, stream: *mut c_void) -> bool;
-    pub fn umiak_trt_output_type(session: *mut Session, name: *const c_char, ty: &mut TensorType) -> bool;
+    pub fn umiak_trt_enqueue(execution: *mut Execution, stream: *mut c_void) -> bool;
+    pub fn umiak_trt_output_type(execution: *mut Execution, name: *const c_char, ty: &mut TensorType)
+    -> bool;
 }

@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use log::{debug, warn};
+use log::Level;
+use umiak_gpu::Device;
 use umiak_ir::{Error, Result, ensure, error, libraries};
 
-use super::ffi;
+use super::{ffi, reports};
 
 struct Flavour {
     name: &'static str,
@@ -32,6 +33,9 @@ const ENTERPRISE: Flavour = Flavour {
 
 const FLAVOUR: Flavour = if cfg!(feature = "tensorrt-enterprise") { ENTERPRISE } else { RTX };
 
+/// The GPUs that TensorRT-RTX runs on. Unless it is asked to, it does not build for 7.5.
+pub const RTX_CAPABILITIES: [u32; 6] = [75, 80, 86, 89, 120, 121];
+
 pub struct Library {
     pub create_builder: ffi::Factory,
     pub create_runtime: ffi::Factory,
@@ -44,6 +48,9 @@ pub struct Library {
 pub fn load() -> Result<&'static Library> {
     static LOADED: OnceLock<Library> = OnceLock::new();
     static LOADING: Mutex<()> = Mutex::new(());
+    if let Some(library) = LOADED.get() {
+        return Ok(library);
+    }
     let _alone = LOADING.lock();
     if let Some(library) = LOADED.get() {
         return Ok(library);
@@ -52,6 +59,39 @@ pub fn load() -> Result<&'static Library> {
     // SAFETY: this runs once, before anything can log.
     unsafe { ffi::umiak_trt_set_logger(on_message) };
     Ok(LOADED.get_or_init(|| library))
+}
+
+/// The library's flavour and version, or how to install it.
+pub fn availability() -> Result<String> {
+    Ok(load()?.description.clone())
+}
+
+/// As [`availability`], and whether engines can run here.
+pub fn usability() -> Result<String> {
+    let library = availability()?;
+    let suits = |device: &Device| {
+        cfg!(feature = "tensorrt-enterprise") || RTX_CAPABILITIES.contains(&device.properties.capability)
+    };
+    Ok(match Device::open(0) {
+        Ok(device) if suits(&device) => format!("{library}, {}", device.describe()?),
+        Ok(device) => {
+            format!("{library}, for building only: it does not run engines on the {}", device.name()?)
+        }
+        Err(_) => format!("{library}, for building only: there is no usable GPU"),
+    })
+}
+
+/// A child that was forked while a thread was inside the library could wait for ever for a lock of that thread's.
+static INSIDE: RwLock<()> = RwLock::new(());
+
+/// Held during calls of the library in this process.
+pub fn shared() -> RwLockReadGuard<'static, ()> {
+    INSIDE.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Held while forking.
+pub fn exclusive() -> RwLockWriteGuard<'static, ()> {
+    INSIDE.write().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn open() -> Result<Library> {
@@ -100,8 +140,10 @@ unsafe extern "C" fn on_message(severity: i32, message: *const c_char) {
     // SAFETY: TensorRT passes a terminated string that outlives this call.
     let message = unsafe { CStr::from_ptr(message) }.to_string_lossy();
     match severity {
-        WARNING => warn!("{}: {}", FLAVOUR.name, without_source_position(&message)),
-        _ => debug!("{}: {message}", FLAVOUR.name),
+        WARNING => {
+            reports::log(Level::Warn, format!("{}: {}", FLAVOUR.name, without_source_position(&message)))
+        }
+        _ => reports::log(Level::Debug, format!("{}: {message}", FLAVOUR.name)),
     }
     if severity <= ERROR {
         let _ = ERRORS.try_with(|errors| errors.borrow_mut().push(without_source_position(&message).into()));

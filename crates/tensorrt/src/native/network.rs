@@ -4,24 +4,24 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use log::info;
+use log::Level;
 use umiak_ir::{Bytes, Context, Result, Tensor, Type, ensure, error, interrupt};
 
 use super::ffi::{self, Integers, c_string};
-use super::library::{self, check, failure};
+use super::library::{Library, check, failure};
+use super::reports;
 use crate::plan::calls::{Attribute, Call};
 use crate::plan::{Input, Plan, TensorId};
-use crate::replay::replay;
-use crate::{Bounds, BuildOptions, Engine, Profile, Progress, shell_word};
+use crate::{Bounds, BuildOptions, Profile, Progress, shell_word};
 
 /// A defined network. TensorRT reads the plan's weights until the engine is built.
 pub struct Network<'a> {
     raw: NonNull<ffi::Network>,
     plan: &'a Plan,
     /// Copies of the weights that a mapped file holds unaligned.
-    aligned_weights: Vec<Vec<u64>>,
+    aligned_weights: Vec<Vec<ffi::AlignedBytes>>,
 }
 
 impl Drop for Network<'_> {
@@ -36,8 +36,8 @@ fn number(tensor: TensorId) -> i64 {
 }
 
 impl<'a> Network<'a> {
-    pub fn define(plan: &'a Plan) -> Result<Self> {
-        let (library, types) = (library::load()?, replay(plan)?.types);
+    /// `types` are those that the library must infer, by tensor.
+    pub fn define(library: &Library, plan: &'a Plan, types: &[Option<Type>]) -> Result<Self> {
         // SAFETY: the factory is the library's own, which is never unloaded.
         let raw = NonNull::new(unsafe { ffi::umiak_trt_network_new(library.create_builder) });
         let mut network =
@@ -61,7 +61,11 @@ impl<'a> Network<'a> {
                 network.compare_type(call, tensor, types[tensor.0].as_ref()).context(|| call.origin)?;
             }
         }
-        info!("{} infers the expected type and shape for all {} layers", library.description, calls.len());
+        let (name, count) = (&library.description, calls.len());
+        reports::log(
+            Level::Info,
+            format!("{name} infers the expected type and shape for all {count} layers"),
+        );
         Ok(network)
     }
 
@@ -183,7 +187,8 @@ impl<'a> Network<'a> {
         check(set, || format!("take the range of {input}"))
     }
 
-    pub fn build(mut self, options: &BuildOptions, progress: &Progress) -> Result<Engine> {
+    /// The time that the library's builder took, and the engine.
+    pub fn build(mut self, options: &BuildOptions, progress: &Progress) -> Result<(Duration, Bytes)> {
         if options.profiles.is_empty() {
             self.add_profile(&Profile::default())?;
         }
@@ -203,8 +208,8 @@ impl<'a> Network<'a> {
         let builder_time = started.elapsed();
         // The builder logs errors for approaches that it then abandons, so only its result counts.
         let cause = failure("build the engine");
-        interrupt::check()?;
-        Ok(Engine { bytes: Bytes::from_owner(engine.ok_or(cause)?), builder_time })
+        ensure!(!is_interrupted(&watcher), Interrupted, "interrupted");
+        Ok((builder_time, Bytes::from_owner(engine.ok_or(cause)?)))
     }
 }
 
@@ -254,5 +259,10 @@ unsafe extern "C" fn on_progress(state: *const c_void, phase: *const c_char, ste
     // SAFETY: `state` is the watcher of the running build, and `phase` is a terminated string.
     let (watcher, phase) = unsafe { (&*state.cast::<Watcher>(), CStr::from_ptr(phase)) };
     (watcher.progress)(&phase.to_string_lossy(), step.max(0) as u32, steps.max(0) as u32);
-    !watcher.stop.load(Ordering::Relaxed)
+    !is_interrupted(watcher)
+}
+
+/// A child is stopped by its parent. The builder's other threads see only the flag.
+fn is_interrupted(watcher: &Watcher) -> bool {
+    !reports::is_child() && (interrupt::check().is_err() || watcher.stop.load(Ordering::Relaxed))
 }

@@ -20,7 +20,10 @@ impl Plan {
                 return Ok(rows);
             }
             let rows = evaluate_op(&Op::Trim, &[&rows, &next()?])?.remove(0);
-            Ok(output.placeholder.clone().filter(|_| rows.is_empty()).unwrap_or(rows))
+            // A copy, because the caller may overwrite its results.
+            let copy =
+                |tensor: &Tensor| Tensor::from_bytes(tensor.dtype(), tensor.shape(), tensor.bytes().to_vec());
+            output.placeholder.as_ref().filter(|_| rows.is_empty()).map_or(Ok(rows), copy)
         };
         self.outputs.iter().map(restore).collect()
     }

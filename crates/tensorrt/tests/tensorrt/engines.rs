@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use umiak_ir::*;
 use umiak_passes::{HalfOptions, to_half};
-use umiak_tensorrt::{Bounds, BuildOptions, Engine, Plan, Profile, build, engine_executor};
+use umiak_runtime::{Runner, Settings};
+use umiak_tensorrt::{Bounds, BuildOptions, Engine, Plan, Profile, TensorRt, build};
 
 use crate::plans::assert_matches_evaluator;
 use crate::samples::{self, Sample, sample};
@@ -98,6 +99,7 @@ fn a_build_reports_progress_and_can_be_interrupted() {
 #[ignore = "needs a GPU that TensorRT supports"]
 fn engines_compute_what_their_graphs_do_on_gpu() {
     for sample in samples::all() {
-        assert_matches_evaluator(&*engine_executor(&sample.graph).expect(sample.name), &sample);
+        let runner = Runner::new(&TensorRt::Engine, sample.graph.clone(), &Settings::default());
+        assert_matches_evaluator(&runner.expect(sample.name), &sample);
     }
 }

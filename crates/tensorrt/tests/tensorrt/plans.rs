@@ -69,6 +69,18 @@ fn data_dependent_outputs_are_padded_and_counted() {
 }
 
 #[test]
+fn the_unused_rows_of_a_padded_output_read_as_nothing() {
+    for (sample, output) in [(sample("nms", samples::detector), 0), (sample("while", samples::early_exit), 1)]
+    {
+        let results =
+            Evaluator::new(Plan::new(&sample.graph).unwrap().graph().unwrap()).run(&sample.inputs).unwrap();
+        let (rows, count) = (&results[output], results[output + 1].to_i64s()[0] as usize);
+        let padding = &rows.to_f64s()[count * rows.len() / rows.shape()[0]..];
+        assert!(!padding.is_empty() && padding.iter().all(|&number| number == -1.0), "{padding:?}");
+    }
+}
+
+#[test]
 fn a_placeholder_for_no_rows_stays_outside_the_engine() {
     for threshold in [0.0, 9.0] {
         let sample = sample("multiclass_nms", |m| {

@@ -29,22 +29,18 @@ struct Finding {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let probes = [
-        (Backend::Cpu, Ok("built in, as is converting to ONNX".to_owned())),
-        (Backend::OnnxRuntime, umiak_onnx::availability()),
-        (Backend::Cuda, umiak_cuda::describe_device()),
-        (Backend::TensorRt, umiak_tensorrt::availability()),
-    ];
-    let findings = probes.map(|(backend, probe)| Finding {
+    let probe = |(_, backend): (_, Backend)| (backend, backend.implementation().availability());
+    let finding = |(backend, probe): (Backend, Result<String>)| Finding {
         backend: backend.to_string(),
         usable: probe.is_ok(),
         detail: probe.unwrap_or_else(|error| error.to_string()),
-    });
+    };
+    let findings = Vec::from_iter(Backend::listed().map(probe).map(finding));
     if arguments.json {
         return terminal::print_json(&findings);
     }
-    let lines = findings.map(|Finding { backend, usable, detail }| {
-        format!("{backend:12} {:9} {detail}", if usable { "usable" } else { "missing" })
+    let lines = findings.iter().map(|Finding { backend, usable, detail }| {
+        format!("{backend:12} {:9} {detail}", if *usable { "usable" } else { "missing" })
     });
-    terminal::print(lines.join("\n"))
+    terminal::print(Vec::from_iter(lines).join("\n"))
 }
