@@ -85,7 +85,7 @@ impl Copier {
     /// # Safety
     /// `from` must be device memory for that many bytes.
     pub unsafe fn read(&mut self, from: Address, bytes: &mut [u8]) -> Result<()> {
-        let host = bytes.as_mut_ptr() as Address;
+        let (host, _waiting) = (bytes.as_mut_ptr() as Address, self.stream.begin_waiting()?);
         if bytes.len() <= UNSTAGED_BYTES {
             // SAFETY: the caller vouches for `from`, and the driver has filled unpinned memory when it returns.
             return unsafe { self.stream.copy(host, from, bytes.len()) };

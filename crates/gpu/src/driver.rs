@@ -124,6 +124,7 @@ functions!(Driver {
     fn cuStreamCreate(*mut Handle, u32);
     fn cuStreamDestroy_v2(Handle);
     fn cuStreamSynchronize(Handle);
+    fn cuStreamQuery(Handle);
     fn cuStreamWaitEvent(Handle, Handle, u32);
     fn cuGraphCreate(*mut Handle, u32);
     fn cuGraphAddKernelNode_v2(*mut Handle, Handle, *const Handle, usize, *const KernelNode);

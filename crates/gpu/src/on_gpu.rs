@@ -113,7 +113,8 @@ fn a_borrower_still_reads_what_it_was_lent_with_and_without_pools() {
     let mut without_pools = device;
     without_pools.has_memory_pools = false;
     for bench in [device, without_pools].map(Bench::on).into_iter().rev() {
-        let default_stream = ManuallyDrop::new(Stream { device, handle: Handle::DEFAULT_STREAM });
+        let default_stream =
+            ManuallyDrop::new(Stream { device, handle: Handle::DEFAULT_STREAM, most_spinning: 0 });
         let other = Stream::new(device).unwrap();
         for (borrower, stream) in
             [(Borrower::DefaultStream, &*default_stream), (Borrower::OtherStream, &*other)]

@@ -3,21 +3,37 @@
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use umiak_ir::Result;
+use umiak_ir::{Result, threads};
 
 use crate::device::Device;
 use crate::driver::{ALLOWS_PDL, Address, CLUSTER_DIMENSION, Handle, LaunchAttribute, LaunchConfig, call};
 use crate::kernel::Call;
 
 const NON_BLOCKING: u32 = 1;
+const SLEEPS: u32 = 1;
 const WITHOUT_TIMING: u32 = 2;
+
+/// How many threads are waiting for a stream.
+static WAITING: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts its thread in [`WAITING`].
+pub(crate) struct Waiting(());
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        WAITING.fetch_sub(1, Ordering::Relaxed);
+    }
+}
 
 /// It does not wait for the legacy default stream unless it is told to.
 pub struct Stream {
     pub(crate) device: Device,
     pub(crate) handle: Handle,
+    /// How many threads may spin while they wait.
+    pub(crate) most_spinning: usize,
 }
 
 impl Stream {
@@ -25,7 +41,7 @@ impl Stream {
         let mut handle = Handle::NULL;
         // SAFETY: the pointer is to a live local.
         unsafe { call!(device.driver, cuStreamCreate(&mut handle, NON_BLOCKING))? };
-        Ok(Arc::new(Self { device, handle }))
+        Ok(Arc::new(Self { device, handle, most_spinning: threads::available().div_ceil(4) }))
     }
 
     /// The `CUstream`, for other libraries.
@@ -33,7 +49,21 @@ impl Stream {
         self.handle.0
     }
 
+    /// The driver waits by spinning, which is quickest but takes a core. So where several threads wait already, this
+    /// one first sleeps until the queued work is done.
+    pub(crate) fn begin_waiting(&self) -> Result<Waiting> {
+        let (others, waiting) = (WAITING.fetch_add(1, Ordering::Relaxed), Waiting(()));
+        // SAFETY: the stream is live.
+        if others >= self.most_spinning && unsafe { (self.device.driver.cuStreamQuery)(self.handle) } != 0 {
+            let done = Event::with_flags(self.device, SLEEPS | WITHOUT_TIMING)?;
+            self.record(&done)?;
+            done.wait()?;
+        }
+        Ok(waiting)
+    }
+
     pub fn synchronize(&self) -> Result<()> {
+        let _waiting = self.begin_waiting()?;
         // SAFETY: the stream is live.
         unsafe { call!(self.device.driver, cuStreamSynchronize(self.handle)) }
     }

@@ -84,7 +84,7 @@ int cuGraphLaunch(struct Graph* graph) {
 CREATE(cuStreamCreate) CREATE(cuGraphCreate) CREATE(cuEventCreate) CREATE(cuModuleGetFunction)
 NOTHING(cuCtxSynchronize) NOTHING(cuModuleUnload) NOTHING(cuFuncSetAttribute)
 NOTHING(cuMemPoolDestroy) NOTHING(cuMemPoolSetAttribute) NOTHING(cuMemPoolTrimTo) NOTHING(cuMemFreeHost)
-NOTHING(cuStreamDestroy_v2) NOTHING(cuStreamSynchronize) NOTHING(cuStreamWaitEvent)
+NOTHING(cuStreamDestroy_v2) NOTHING(cuStreamSynchronize) NOTHING(cuStreamQuery) NOTHING(cuStreamWaitEvent)
 NOTHING(cuGraphKernelNodeSetAttribute) NOTHING(cuGraphDestroy) NOTHING(cuGraphExecDestroy)
 NOTHING(cuEventDestroy_v2) NOTHING(cuEventRecord) NOTHING(cuEventSynchronize) NOTHING(cuEventElapsedTime)
 NOTHING(cuTensorMapEncodeTiled) NOTHING(cuTensorMapEncodeIm2col)
