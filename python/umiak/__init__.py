@@ -49,3 +49,4 @@ __all__ = [
 ]
 
 _libraries.search_import_path()
+_libraries.turn_telemetry_off()

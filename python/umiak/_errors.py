@@ -4,6 +4,13 @@
 class Error(Exception):
     """The base of Umiak's exceptions. Its message names the place and the cause."""
 
+    operator: str | None = None
+    """The type of the Paddle operator that failed, if one did."""
+    operator_output: str | None = None
+    """The name of that operator's first output."""
+    input: str | None = None
+    """The name of the input that is missing or does not suit the model."""
+
 
 class ModelError(Error):
     """The model is damaged, inconsistent or past a limit."""

@@ -1,4 +1,4 @@
-"""Finding the libraries in the makers' wheels."""
+"""Finding the libraries in the makers' wheels, and preparing for them."""
 
 import os
 import sys
@@ -14,3 +14,8 @@ def search_import_path() -> None:
             _native.add_package_folder(folder)
     # `pip install --target` puts the wheels beside this one, in a folder of any name.
     _native.add_package_folder(os.path.dirname(os.path.dirname(__file__)))
+
+
+def turn_telemetry_off() -> None:
+    """ONNX Runtime starts a thread for it, whatever its interface is told, and a forked child then cannot exit."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -98,6 +98,10 @@ class Model:
         """Compiles the model for a back end."""
         return Session(self._native.session(self._options(options), backend))
 
+    def schedule(self, backend: Backend = "cpu", **options: Unpack[Options]) -> str:
+        """Describes which operators would share a kernel, and in which layout. This needs no GPU."""
+        return self._native.schedule(self._options(options), backend)
+
     def build_engine(
         self,
         path: StrPath | None = None,
@@ -178,7 +182,7 @@ class Model:
         # Paddle runs the whole model, so it also needs the inputs that a cut leaves out.
         if len(made[0]) < len(self._native.input_names()):
             made = self._native.sample_inputs({**plain_options, "outputs": []})
-        return [[_plain.to_numpy(array) for array in arrays] for arrays in made]
+        return list(made)
 
 
 class Quantized:

@@ -1,11 +1,8 @@
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, final
+from typing import Any, final
 
 from umiak._types import Inspection, LayerError, StrPath, TensorInfo, Verification
-
-NamedArray: TypeAlias = tuple[str, str, Sequence[int], bytes]
-Array: TypeAlias = tuple[str, list[int], bytearray]
 
 VERSION: str
 
@@ -23,9 +20,10 @@ class Model:
     def inspect(self, options: dict[str, Any]) -> Inspection: ...
     def to_onnx(self, options: dict[str, Any], request: dict[str, Any]) -> Onnx: ...
     def session(self, options: dict[str, Any], backend: str) -> Session: ...
+    def schedule(self, options: dict[str, Any], backend: str) -> str: ...
     def build_engine(self, options: dict[str, Any], request: dict[str, Any]) -> bytes | None: ...
     def quantize(self, request: dict[str, Any]) -> Quantized: ...
-    def sample_inputs(self, options: dict[str, Any]) -> list[list[Array]]: ...
+    def sample_inputs(self, options: dict[str, Any]) -> list[list[Any]]: ...
     def verify(self, options: dict[str, Any], request: dict[str, Any]) -> Verification: ...
 
 @final
@@ -49,10 +47,12 @@ class Quantized:
 @final
 class Session:
     def signature(self) -> list[list[TensorInfo]]: ...
-    def run(self, arrays: Sequence[NamedArray], timeout: float | None) -> list[Array]: ...
-    def run_on_gpu(
-        self, capsules: Sequence[tuple[str, object]], timeout: float | None
-    ) -> list[GpuTensor]: ...
+    def run(
+        self, feed: Sequence[tuple[str, Any]], on_gpu: bool | None, timeout: float | None
+    ) -> list[Any]: ...
+    def run_into(
+        self, feed: Sequence[tuple[str, Any]], out: Sequence[Any], timeout: float | None
+    ) -> None: ...
 
 @final
 class GpuTensor:
@@ -64,7 +64,7 @@ class GpuTensor:
     def __dlpack__(
         self,
         *,
-        stream: object = None,
+        stream: int | None = None,
         max_version: object = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,

@@ -1,24 +1,17 @@
-"""Turns arguments into the plain data that the native module takes, and its results back.
-
-NumPy is imported only where it is used, so that the `umiak` command starts quickly.
-"""
+"""Turns arguments into the plain data that the native module takes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from umiak._errors import InputError
-from umiak._types import Feed, Options, Profile
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from umiak._native import Array, NamedArray
+from umiak._types import Feed, Normalization, Options, Profile
 
 
 def by_name(feed: Feed, names: Sequence[str]) -> Mapping[str, Any]:
-    if isinstance(feed, Mapping):
+    # The plain class first, because asking an abstract one is slow.
+    if isinstance(feed, (dict, Mapping)):
         return feed
     tensors = feed if isinstance(feed, list | tuple) else [feed]
     if len(tensors) != len(names):
@@ -26,23 +19,8 @@ def by_name(feed: Feed, names: Sequence[str]) -> Mapping[str, Any]:
     return dict(zip(names, tensors, strict=True))
 
 
-def named_array(name: str, tensor: Any) -> NamedArray:
-    import numpy as np
-
-    array = np.asarray(tensor)
-    little_endian = array.astype(array.dtype.newbyteorder("<"), copy=False)
-    return name, array.dtype.name, array.shape, little_endian.tobytes()
-
-
-def feed(given: Feed, names: Sequence[str]) -> list[NamedArray]:
-    return [named_array(name, tensor) for name, tensor in by_name(given, names).items()]
-
-
-def to_numpy(array: Array) -> NDArray[Any]:
-    import numpy as np
-
-    dtype, shape, data = array
-    return np.frombuffer(data, dtype).reshape(shape)
+def feed(given: Feed, names: Sequence[str]) -> list[tuple[str, Any]]:
+    return list(by_name(given, names).items())
 
 
 def strings(given: Sequence[str]) -> list[str]:
@@ -70,6 +48,13 @@ def ranges(profiles: Profile | Sequence[Profile]) -> list[tuple[Any, ...]]:
     return rows
 
 
+def _uint8_input(name: str, given: Normalization) -> tuple[str, list[float], list[float], bool]:
+    if not {"mean", "std"} <= given.keys() <= Normalization.__annotations__.keys():
+        raise InputError(f"the uint8 input {name!r} needs a mean and a std, and may have channels_last")
+    mean, std = (list(x) if isinstance(x, Iterable) else [x] for x in (given["mean"], given["std"]))
+    return name, mean, std, given.get("channels_last", False)
+
+
 def options(given: Options, names: Sequence[str]) -> dict[str, Any]:
     known = Options.__annotations__.keys()
     if unknown := given.keys() - known:
@@ -84,4 +69,6 @@ def options(given: Options, names: Sequence[str]) -> dict[str, Any]:
         "optimize": given.get("optimize", True),
         "device": given.get("device", 0),
         "tune": given.get("tune", False),
+        "threads": given.get("threads"),
+        "uint8_inputs": [_uint8_input(name, x) for name, x in given.get("uint8_inputs", {}).items()],
     }

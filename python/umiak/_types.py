@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 StrPath = str | os.PathLike[str]
-Backend = Literal["cpu", "cuda", "onnxruntime", "tensorrt", "tensorrt-plan"]
+Backend = Literal["cpu", "cuda", "onnxruntime", "tensorrt", "tensorrt-plan", "reference"]
 Target = Literal["onnxruntime", "tensorrt", "openvino", "rknn"]
 
 # Arrays by input name, or in feed order, or the one array of a model with one input.
@@ -17,11 +17,23 @@ Feed = Mapping[str, Any] | Sequence[Any] | Any
 Profile = Mapping[str, Sequence[Sequence[int]]]
 
 
+class Normalization(TypedDict, total=False):
+    """How a uint8 input becomes what the model takes: `(byte - mean) / std`."""
+
+    mean: float | Sequence[float]
+    """On the scale of the bytes: one number, or one for each channel."""
+    std: float | Sequence[float]
+    channels_last: bool
+    """Whether the caller has the channels last, as image decoders do."""
+
+
 class Options(TypedDict, total=False):
     """The keywords that every way of compiling a model takes."""
 
     input_shapes: Mapping[str, Sequence[int | None]]
     """Replaces the shapes of the named inputs. `None` or -1 is a free axis."""
+    uint8_inputs: Mapping[str, Normalization]
+    """Float inputs that take uint8 instead."""
     outputs: Sequence[str]
     """Cuts the graph at these values."""
     custom_ops: Mapping[str, str]
@@ -38,6 +50,8 @@ class Options(TypedDict, total=False):
     """For the CUDA back end, which GPU to use."""
     tune: bool
     """For the CUDA back end, whether to choose kernels by timing them. The choices are cached."""
+    threads: int | None
+    """How many CPU threads one run may keep busy. By default, all that this process is allowed."""
 
 
 class TensorInfo(TypedDict):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import paddle
 from paddle.static import InputSpec
 
@@ -13,6 +14,62 @@ def countdown(x, step):
     return x
 
 
-specs = [InputSpec([None], name="x"), InputSpec([1], name="step")]
-model = paddle.jit.to_static(countdown, specs, full_graph=True)
-paddle.jit.save(model, str(Path(__file__).with_name("countdown")))
+class Gain(paddle.nn.Layer):
+    """With inputs near 1, the first product passes 65,504, and the sigmoid would hide the infinity."""
+
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = paddle.nn.Linear(8, 8), paddle.nn.Linear(8, 2)
+        self.up.weight.set_value(paddle.full([8, 8], 10_000.0))
+        self.down.weight.set_value(paddle.to_tensor([[1e-4, 0]] + [[0, 1e-5]] * 7))
+
+    def forward(self, x):
+        return paddle.nn.functional.sigmoid(self.down(paddle.nn.functional.relu(self.up(x))) - 6)
+
+
+class Recurrent(paddle.nn.Layer):
+    """Each kind of recurrent layer, with and without lengths."""
+
+    def __init__(self):
+        super().__init__()
+        self.lstm = paddle.nn.LSTM(2, 3, direction="bidirect")
+        self.gru, self.simple = paddle.nn.GRU(2, 3), paddle.nn.SimpleRNN(2, 3)
+
+    def forward(self, x, lengths):
+        initial = paddle.ones([1, paddle.shape(x)[0], 3])
+        return self.lstm(x)[0], *self.gru(x, initial), *self.simple(x, initial, lengths)
+
+
+class Pooled(paddle.nn.Layer):
+    """A classifier that takes any size, and a second output that passes the input through."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.head = paddle.nn.Conv2D(3, 4, 3, stride=2), paddle.nn.Linear(4, 2)
+
+    def forward(self, x):
+        features = paddle.nn.functional.adaptive_avg_pool2d(self.conv(x).tanh(), 1)
+        return self.head(features.flatten(1)), x.flatten(1)
+
+
+def save(name, model, *specs):
+    model = paddle.jit.to_static(model, list(specs), full_graph=True)
+    paddle.jit.save(model, str(Path(__file__).with_name(name)))
+    Path(__file__).with_name(name + ".pdiparams.info").unlink(missing_ok=True)
+    return model
+
+
+paddle.seed(0)
+save("countdown", countdown, InputSpec([None], name="x"), InputSpec([1], name="step"))
+save("gain", Gain(), InputSpec([None, 8], name="x"))
+recurrent = Recurrent()
+recurrent.eval()
+save("recurrent", recurrent, InputSpec([None, None, 2], name="x"), InputSpec([None], "int64", "lengths"))
+save("pooled", Pooled(), InputSpec([1, 3, 8, 8], name="x"))
+
+# What Paddle's predictor gives at another size than the declared one.
+stem = str(Path(__file__).with_name("pooled"))
+config = paddle.inference.Config(stem + ".json", stem + ".pdiparams")
+config.disable_mkldnn()
+x = paddle.randn([2, 3, 13, 10])
+np.savez(stem + ".npz", x=x.numpy(), scores=paddle.inference.create_predictor(config).run([x])[0].numpy())

@@ -1,5 +1,6 @@
 """These tests need the wheel and the drop-in package installed."""
 
+import importlib.util
 import shutil
 import subprocess
 import sys
@@ -23,6 +24,14 @@ def programs_of_this_environment(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(params=["cpu", "reference", "onnxruntime"])
+def backend(request):
+    """Each back end that needs no GPU."""
+    if request.param == "onnxruntime" and not importlib.util.find_spec("onnxruntime"):
+        pytest.skip("needs onnxruntime")
+    return request.param
+
+
 @pytest.fixture
 def root():
     return ROOT
@@ -43,6 +52,12 @@ def model():
 def countdown():
     """A loop over the inputs `x` and `step`, which never ends if `step` is 0."""
     return ROOT / "tests/data/countdown.json"
+
+
+@pytest.fixture
+def data():
+    """The small models of `tests/data/make.py`."""
+    return ROOT / "tests/data"
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Running models on NumPy arrays."""
 
-import importlib.util
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +9,7 @@ import pytest
 
 import umiak
 
-no_onnxruntime = pytest.mark.skipif(not importlib.util.find_spec("onnxruntime"), reason="needs onnxruntime")
-backends = pytest.mark.parametrize("backend", ["cpu", pytest.param("onnxruntime", marks=no_onnxruntime)])
 
-
-@backends
 def test_every_form_of_feed_gives_paddles_numbers(model, image, expected, backend):
     session = model.session(backend)
     assert session.inputs == [{"name": "image", "dtype": "float32", "shape": [None, 1, None, None]}]
@@ -44,7 +39,6 @@ def test_wrong_inputs_name_their_fault(model, image):
             session.run(feed)
 
 
-@backends
 def test_threads_share_a_session(model, image, expected, backend):
     session = model.session(backend)
     with ThreadPoolExecutor(4) as pool:
@@ -60,7 +54,6 @@ def ctrl_c_raises():
     signal.signal(signal.SIGINT, previous)
 
 
-@backends
 @pytest.mark.usefixtures("ctrl_c_raises")
 def test_ctrl_c_stops_an_endless_loop_and_leaves_the_session_usable(countdown, backend):
     session = umiak.load(countdown).session(backend)
@@ -72,7 +65,6 @@ def test_ctrl_c_stops_an_endless_loop_and_leaves_the_session_usable(countdown, b
     assert session.run({"x": x, "step": np.array([2], "f4")})[0] == -1
 
 
-@backends
 def test_a_timeout_bounds_an_endless_loop_and_leaves_the_session_usable(countdown, backend):
     session = umiak.load(countdown).session(backend)
     x = np.array([3], "f4")
@@ -81,3 +73,88 @@ def test_a_timeout_bounds_an_endless_loop_and_leaves_the_session_usable(countdow
     assert session.run([x, np.array([2], "f4")], timeout=60)[0] == -1
     with pytest.raises(umiak.InputError, match="seconds"):
         session.run([x, x], timeout=-1)
+
+
+def test_errors_carry_their_input_and_operator(model, data, image):
+    with pytest.raises(umiak.InputError) as wrong_type:
+        model.session().run(image.astype("f8"))
+    assert (wrong_type.value.input, wrong_type.value.operator) == ("image", None)
+    with pytest.raises(umiak.InputError) as too_long:
+        umiak.load(data / "recurrent").session("reference").run([np.ones((1, 2, 2), "f4"), np.array([3])])
+    assert too_long.value.operator == "rnn" and too_long.value.operator_output in str(too_long.value)
+
+
+def test_other_sizes_than_declared_give_paddles_numbers(data, backend):
+    model, saved = umiak.load(data / "pooled"), np.load(data / "pooled.npz")
+    session = model.session(backend)
+    assert session.inputs[0]["shape"] == [1, 3, 8, 8]
+    for rows in (2, 1, 2):
+        np.testing.assert_allclose(session.run(saved["x"][:rows])[0], saved["scores"][:rows], atol=1e-5)
+    with pytest.raises(umiak.InputError, match="axis 1 differs.*cannot run at this size.*conv2d"):
+        session.run(np.zeros((1, 4, 8, 8), "f4"))
+    with pytest.raises(umiak.InputError, match="the options fix it"):
+        model.session(backend, input_shapes={"x": [1, 3, 8, 8]}).run(saved["x"])
+
+
+def test_uint8_inputs_are_normalised_by_the_model(data, backend):
+    model = umiak.load(data / "pooled")
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 9, 12, 3), "u1")
+    mean, std = np.array([124, 116, 104], "f4"), np.array([58, 57, 56], "f4")
+    expected = model.session().run(((pixels - mean) / std).transpose(0, 3, 1, 2))[0]
+
+    session = model.session(backend, uint8_inputs={"x": {"mean": mean, "std": std, "channels_last": True}})
+    assert session.inputs == [{"name": "x", "dtype": "uint8", "shape": [1, 8, 8, 3]}]
+    np.testing.assert_allclose(session.run(pixels)[0], expected, atol=1e-5)
+    for settings, fault in [({"mean": [1, 2], "std": 1}, "each channel"), ({"mean": 0, "std": 0}, "not 0")]:
+        with pytest.raises(umiak.InputError, match=fault):
+            model.session(backend, uint8_inputs={"x": settings})
+    with pytest.raises(umiak.InputError, match="normalise it"):
+        model.session(backend).run(pixels.transpose(0, 3, 1, 2))
+
+
+def test_results_share_no_memory_with_inputs_or_later_runs(data, backend):
+    session = umiak.load(data / "pooled").session(backend, input_shapes={"x": [1, 3, -1, -1]})
+    x = np.ones((1, 3, 64, 64), "f4")
+    first = session.run(x)[1]
+    first[:] = 7
+    assert (x == 1).all() and (session.run(x)[1] == 1).all() and (first == 7).all()
+
+
+def test_outputs_go_into_the_callers_arrays(model, image, expected, backend):
+    session, scores = model.session(backend), np.zeros((3, 3), "f4")
+    assert session.run(image, out=[scores])[0] is scores
+    np.testing.assert_allclose(scores, expected, atol=1e-5)
+    for out, fault in [
+        ([scores[:2]], "its buffer has 24"),
+        ([np.zeros((4, 3), "f4")], "has shape"),
+        ([scores.astype("f8")], "float64"),
+        ([scores.T], "row-major"),
+        ([np.frombuffer(bytes(36), "f4")], "writable"),
+        ([scores, scores.copy()], "1 outputs"),
+    ]:
+        with pytest.raises(umiak.InputError, match=fault):
+            session.run(image, out=out)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference", "tensorrt-plan"])
+def test_fp16_overflow_gives_fp32s_result(data, backend, caplog):
+    model = umiak.load(data / "gain")
+    half, single = model.session(backend, precision="fp16"), model.session(backend)
+    small, large = np.full((1, 8), 0.5, "f4"), np.ones((1, 8), "f4")
+    np.testing.assert_allclose(half.run(small)[0], single.run(small)[0], rtol=0.02)
+    assert not np.array_equal(half.run(small)[0], single.run(small)[0]) and not caplog.text
+
+    np.testing.assert_array_equal(half.run(large)[0], single.run(large)[0])
+    np.testing.assert_array_equal(half.run(large, out=np.zeros((1, 2), "f4"))[0], single.run(large)[0])
+    assert caplog.text.count("repeated in FP32") == 1
+
+
+@pytest.mark.parametrize(("batch", "steps"), [(0, 4), (2, 0), (0, 0), (2, 4)])
+def test_empty_work_for_recurrent_layers(data, run_onnx, batch, steps):
+    model = umiak.load(data / "recurrent")
+    feed = [np.full((batch, steps, 2), 0.5, "f4"), np.array([0, steps][:batch], "i8")]
+    expected = model.session("reference").run(feed)
+    files = [run_onnx(model.to_onnx(opset=opset), *feed) for opset in (11, 17)]
+    for results in (model.session("onnxruntime").run(feed), model.session().run(feed), *files):
+        for found, wanted in zip(results, expected, strict=True):
+            np.testing.assert_allclose(found, wanted, atol=1e-5, strict=True)

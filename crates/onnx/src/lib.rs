@@ -4,6 +4,7 @@
 //! that lack something, `writer` spells the rest, and `file` streams the result to disk.
 
 mod backend;
+mod empty_sequences;
 mod file;
 mod form;
 mod kernels;
@@ -13,6 +14,7 @@ mod proto;
 mod runtime;
 mod writer;
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use umiak_ir::{Graph, Op, Result, Unsupported, bail, ensure};
@@ -68,6 +70,8 @@ pub fn export(graph: &Graph, opset: Opset, target: Target) -> Result<Model> {
     };
     ensure!(OPSETS.contains(&first), Input, "Umiak writes opsets {lowest} to {highest}, not {first}");
 
+    let graph =
+        &*if target == Target::OnnxRuntime { empty_sequences::guard(graph)? } else { Cow::Borrowed(graph) };
     let wanted = legalize(graph, Dialect { opset: first, target, may_raise })?;
     let too_new = wanted.unsupported();
     let chosen = raise_until_legal(graph, wanted)?;

@@ -85,7 +85,7 @@ impl Runtime {
 
     /// This goes through the C interface, because `ort` would let only one thread run at a time.
     pub(crate) fn run_until(&self, inputs: &[Tensor], stopper: &Stopper) -> Result<Vec<Tensor>> {
-        let inputs: Vec<_> = inputs.iter().map(aligned).collect();
+        let inputs: Vec<_> = inputs.iter().map(aligned).collect::<Result<_>>()?;
         let values: Vec<_> = inputs.iter().map(Value::borrowing).collect::<Result<_>>()?;
         let pointers: Vec<_> = values.iter().map(|value| value.0.cast_const()).collect();
         let input_names: Vec<_> = self.inputs.iter().map(|name| name.as_ptr()).collect();
@@ -132,14 +132,9 @@ impl Stopper {
 }
 
 /// ONNX Runtime reads elements in place, so they must be aligned.
-fn aligned(tensor: &Tensor) -> Tensor {
-    match tensor.dtype() {
-        dtype if tensor.bytes().as_ptr().addr().is_multiple_of(dtype.size()) => tensor.clone(),
-        DType::F16 => Tensor::new(tensor.shape(), tensor.values::<umiak_ir::f16>().into_owned()),
-        DType::F32 => Tensor::new(tensor.shape(), tensor.to_f32s()),
-        DType::F64 => Tensor::new(tensor.shape(), tensor.to_f64s()),
-        dtype => Tensor::new(tensor.shape(), tensor.to_i64s()).cast(dtype),
-    }
+fn aligned(tensor: &Tensor) -> Result<Tensor> {
+    let is_aligned = tensor.bytes().as_ptr().addr().is_multiple_of(tensor.dtype().size());
+    if is_aligned { Ok(tensor.clone()) } else { tensor.copied() }
 }
 
 /// An `OrtValue` that we own, or null.
@@ -195,7 +190,7 @@ impl Value {
         }
         // SAFETY: the CPU provider's results are dense and in host memory, and `self` outlives the slice.
         let bytes = unsafe { slice::from_raw_parts(data.cast::<u8>(), length) };
-        Tensor::from_bytes(dtype, &shape, bytes.to_vec())
+        Tensor::copy_of(dtype, &shape, bytes)
     }
 }
 

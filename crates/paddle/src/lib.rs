@@ -9,6 +9,7 @@ mod element;
 mod import;
 mod limits;
 mod ops;
+mod ownership;
 mod program;
 mod read;
 mod usage;

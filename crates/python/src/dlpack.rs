@@ -3,20 +3,20 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::{self, NonNull};
 use std::slice;
-use std::sync::Arc;
 
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyTuple};
-use umiak_ir::{DType, MAX_RANK};
-use umiak_runtime::{DeviceMemory, DeviceTensor};
+use umiak::{DType, DeviceTensor};
+use umiak_ir::MAX_RANK;
 
 use crate::host::bad_input;
 
 /// A consumer renames the capsule when it takes over the duty to call the deleter.
 const UNCONSUMED: &CStr = c"dltensor";
 const CUDA_DEVICE: i32 = 2;
+const LEGACY_DEFAULT_STREAM: isize = 1;
 
 /// Each type with its `DLDataTypeCode`.
 const TYPE_CODES: [(DType, u8); 8] = [
@@ -49,13 +49,12 @@ struct Managed {
 }
 
 /// Borrows the tensor in a capsule. The capsule stays unconsumed, so dropping it releases the tensor.
-pub fn borrow(name: &str, capsule: &Bound<'_, PyCapsule>, device: usize) -> PyResult<DeviceTensor> {
-    let refuse = |fault: &str| bad_input(format!("input `{name}` {fault}"));
+pub fn borrow(name: &str, capsule: &Bound<'_, PyCapsule>) -> PyResult<DeviceTensor> {
+    let refuse = |fault: &str| bad_input(format!("`{name}` {fault}"));
     // SAFETY: a capsule of this name points at a `DLManagedTensor`, which lives as long as the capsule.
     let managed = unsafe { capsule.pointer_checked(Some(UNCONSUMED))?.cast::<Managed>().as_ref() };
-    if (managed.device_type, managed.device_id as usize) != (CUDA_DEVICE, device) {
-        return Err(refuse(&format!("is not on the session's GPU, which is number {device}")));
-    }
+    let device = usize::try_from(managed.device_id).ok().filter(|_| managed.device_type == CUDA_DEVICE);
+    let device = device.ok_or_else(|| refuse("is not on an NVIDIA GPU"))?;
     let is_same = |&&(dtype, code): &&(DType, u8)| {
         (code, dtype.size() * 8, 1) == (managed.type_code, managed.bits.into(), managed.lanes)
     };
@@ -71,19 +70,8 @@ pub fn borrow(name: &str, capsule: &Bound<'_, PyCapsule>, device: usize) -> PyRe
     }
     let shape: Vec<_> = extents.iter().map(|&extent| extent as usize).collect();
     let address = managed.data.addr() as u64 + managed.byte_offset;
-    let owner = Arc::new(Borrowed { _capsule: capsule.clone().unbind() });
     // SAFETY: the producer vouches for a dense tensor on this GPU while the capsule lives.
-    Ok(unsafe { DeviceTensor::new(dtype, &shape, address, device, owner) })
-}
-
-struct Borrowed {
-    _capsule: Py<PyCapsule>,
-}
-
-impl DeviceMemory for Borrowed {
-    fn is_foreign(&self) -> bool {
-        true
-    }
+    Ok(unsafe { DeviceTensor::from_raw(dtype, &shape, address, device, capsule.clone().unbind()) })
 }
 
 /// The stride of an axis with one element is arbitrary.
@@ -97,7 +85,6 @@ fn is_row_major(extents: &[i64], strides: &[i64]) -> bool {
 #[pyclass(frozen, module = "umiak")]
 pub struct GpuTensor {
     pub tensor: DeviceTensor,
-    pub device: usize,
 }
 
 /// What a capsule points at. The consumer sees only its first field.
@@ -123,23 +110,25 @@ impl GpuTensor {
     }
 
     fn __dlpack_device__(&self) -> (i32, usize) {
-        (CUDA_DEVICE, self.device)
+        (CUDA_DEVICE, self.tensor.device())
     }
 
-    /// The tensor is complete, so no stream has to wait for it. Every DLPack version reads this layout.
+    /// The tensor is complete, so no stream has to wait for it. But its memory must not be reused while the
+    /// consumer's stream still reads it. Every DLPack version reads this layout.
     #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
     fn __dlpack__<'py>(
         &self,
         py: Python<'py>,
-        stream: Option<Bound<'py, PyAny>>,
+        stream: Option<isize>,
         max_version: Option<Bound<'py, PyAny>>,
         dl_device: Option<(i32, usize)>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let _ = (stream, max_version);
+        let _ = max_version;
         if copy == Some(true) || dl_device.is_some_and(|device| device != self.__dlpack_device__()) {
             return Err(PyBufferError::new_err("a GpuTensor can only be shared where it is, not copied"));
         }
+        self.tensor.lend_to_stream(stream.unwrap_or(LEGACY_DEFAULT_STREAM).cast_unsigned());
         let export = NonNull::from(Box::leak(Box::new(self.export()))).cast::<Managed>();
         // SAFETY: the pointer stays valid until the consumer or `destroy_capsule` calls `release`, once.
         unsafe {
@@ -157,7 +146,7 @@ impl GpuTensor {
         let managed = Managed {
             data: ptr::without_provenance_mut(self.tensor.address() as usize),
             device_type: CUDA_DEVICE,
-            device_id: self.device as i32,
+            device_id: self.tensor.device() as i32,
             rank: shape.len() as i32,
             type_code: TYPE_CODES.iter().find(|(known, _)| *known == dtype).map_or(0, |&(_, code)| code),
             bits: 8 * dtype.size() as u8,

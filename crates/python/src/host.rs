@@ -1,42 +1,35 @@
 //! Living inside Python: its lock, its signals, its exceptions and its log.
 
-use std::panic;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Once};
-use std::thread;
-use std::time::Duration;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Once;
+use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use umiak::cli::escape_message;
 use umiak::{Error, ErrorKind};
 use umiak_ir::interrupt;
 
-/// How often the waiting thread lets Python's signal handlers run.
+/// How often a job takes the GIL to let Python's signal handlers run.
 const POLL: Duration = Duration::from_millis(50);
-/// That of a main thread, which nested blocks are sure to fit.
-const STACK_BYTES: usize = 8 << 20;
 
-/// Does `job` without the GIL. Python runs signal handlers only on its main thread, so the job gets a
-/// thread of its own, and is stopped when a handler raises, as that of Ctrl-C does.
+/// Does `job` on this thread, without the GIL. It is stopped when a signal handler raises, as that of Ctrl-C does.
 pub fn work<T: Send>(py: Python<'_>, job: impl FnOnce() -> umiak::Result<T> + Send) -> PyResult<T> {
     forward_log();
-    let stop = Arc::new(AtomicBool::new(false));
-    let outcome = py.detach(|| {
-        thread::scope(|scope| {
-            let (running, finished) = mpsc::channel::<()>();
-            let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || {
-                let _running = running;
-                interrupt::watching(stop.clone(), job)
-            })?;
-            while finished.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-                Python::attach(|py| py.check_signals())
-                    .inspect_err(|_| stop.store(true, Ordering::Relaxed))?;
+    let (outcome, raised) = py.detach(|| {
+        let raised = Rc::new(RefCell::new(None));
+        let (shared, last_asked) = (raised.clone(), Cell::new(Instant::now()));
+        let should_stop = move || {
+            if last_asked.get().elapsed() < POLL {
+                return false;
             }
-            PyResult::Ok(worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
-        })
-    })?;
-    outcome.map_err(exception)
+            let exception = Python::try_attach(|py| py.check_signals().err()).flatten();
+            last_asked.set(Instant::now());
+            exception.map(|exception| shared.replace(Some(exception))).is_some()
+        };
+        (interrupt::asking(should_stop, job), raised.take())
+    });
+    raised.map_or_else(|| outcome.map_err(exception), Err)
 }
 
 mod errors {
@@ -52,15 +45,23 @@ mod errors {
 /// Python prints exceptions and log records as they are, so the model's names are escaped here.
 pub fn exception(error: Error) -> PyErr {
     let message = escape_message(&error);
-    match error.kind() {
+    let raised = match error.kind() {
         ErrorKind::Model => errors::ModelError::new_err(message),
         ErrorKind::Unsupported => errors::UnsupportedError::new_err(message),
         ErrorKind::Input => errors::InputError::new_err(message),
         ErrorKind::Unavailable => errors::UnavailableError::new_err(message),
-        ErrorKind::Runtime => errors::BackendError::new_err(message),
+        ErrorKind::Runtime | ErrorKind::Overflow => errors::BackendError::new_err(message),
         ErrorKind::Io => errors::FileError::new_err(message),
         _ => errors::Error::new_err(message),
-    }
+    };
+    let culprits = [
+        ("operator", error.operator()),
+        ("operator_output", error.operator_output()),
+        ("input", error.input()),
+    ];
+    let describe =
+        |py: Python| culprits.iter().try_for_each(|&(field, name)| raised.value(py).setattr(field, name));
+    Python::attach(describe).err().unwrap_or(raised)
 }
 
 pub fn bad_input(message: String) -> PyErr {

@@ -1,6 +1,7 @@
 //! The module `umiak._native`. The Python package around it holds the documented interface, so
 //! everything here takes and gives plain data.
 
+mod arrays;
 mod dlpack;
 mod host;
 mod model;

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use umiak::{EngineOptions, InputRange, OnnxOptions, QuantizeOptions, VerifyOptions};
+use umiak_ir::threads::Threads;
 
+use crate::arrays::to_arrays;
 use crate::host::{to_python, work};
 use crate::options::{NamedArray, Options, choice, feed};
 use crate::products::{Onnx, Quantized};
-use crate::session::{Array, Session, array};
+use crate::session::Session;
 
 #[pyclass(frozen, module = "umiak._native")]
 pub struct Model(pub umiak::Model);
@@ -57,6 +59,11 @@ impl Model {
         work(py, || self.0.session(backend, &options)).map(Session)
     }
 
+    fn schedule(&self, py: Python<'_>, options: Options, backend: &str) -> PyResult<String> {
+        let (backend, options) = (choice("backend", backend)?, options.parse()?);
+        work(py, || self.0.schedule(backend, &options))
+    }
+
     /// Saves the engine, or without a path gives its bytes.
     fn build_engine(
         &self,
@@ -91,10 +98,10 @@ impl Model {
         work(py, || self.0.quantize(&samples, &settings, |_, _, _| ())).map(Quantized)
     }
 
-    fn sample_inputs<'py>(&self, py: Python<'py>, options: Options) -> PyResult<Vec<Vec<Array<'py>>>> {
+    fn sample_inputs<'py>(&self, py: Python<'py>, options: Options) -> PyResult<Vec<Vec<Bound<'py, PyAny>>>> {
         let options = options.parse()?;
         let feeds = work(py, || self.0.sample_inputs(&options))?;
-        Ok(feeds.iter().map(|feed| feed.iter().map(|(_, tensor)| array(py, tensor)).collect()).collect())
+        feeds.into_iter().map(|feed| to_arrays(py, feed.into_iter().map(|(_, x)| x).collect(), &[])).collect()
     }
 
     fn verify<'py>(
@@ -108,7 +115,10 @@ impl Model {
         settings.inputs = feed(request.inputs)?;
         settings.expected = feed(request.expected)?;
         settings.tolerance = request.tolerance;
-        to_python(py, &work(py, || self.0.verify(&options, &settings))?)
+        to_python(
+            py,
+            &work(py, || Threads::new(options.threads).serve(|| self.0.verify(&options, &settings)))?,
+        )
     }
 }
 

@@ -1,26 +1,24 @@
 //! Options and tensors, from the plain data that the Python package hands over.
 
+use std::num::NonZeroUsize;
+
 use clap::ValueEnum;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
-use umiak::{DType, Feed, Tensor};
+use umiak::{Feed, Uint8Input};
 
-use crate::host::{bad_input, exception};
+use crate::arrays;
+use crate::host::bad_input;
 
-/// An input's name, type name, shape and row-major bytes.
-pub type NamedArray = (String, String, Vec<usize>, PyBackedBytes);
+/// An input's name, and anything that NumPy can make an array of.
+pub type NamedArray = (String, Py<PyAny>);
 
+/// Copies, because a session or a report may keep them.
 pub fn feed(arrays: Vec<NamedArray>) -> PyResult<Feed> {
-    let convert = |(name, type_name, shape, bytes): NamedArray| {
-        let tensor = Tensor::from_bytes(dtype(&name, &type_name)?, &shape, bytes).map_err(exception)?;
+    let copy = |(name, array): NamedArray| {
+        let tensor = Python::attach(|py| arrays::copy(&name, array.bind(py)))?;
         Ok((name, tensor))
     };
-    arrays.into_iter().map(convert).collect()
-}
-
-fn dtype(input: &str, type_name: &str) -> PyResult<DType> {
-    DType::from_name(type_name)
-        .ok_or_else(|| bad_input(format!("input `{input}` is {type_name}, which Umiak lacks")))
+    arrays.into_iter().map(copy).collect()
 }
 
 /// A value of an enum, spelled as on the command line.
@@ -44,6 +42,9 @@ pub struct Options {
     optimize: bool,
     device: usize,
     tune: bool,
+    threads: Option<i64>,
+    /// The name, mean and std, and whether the channels are last.
+    uint8_inputs: Vec<(String, Vec<f32>, Vec<f32>, bool)>,
 }
 
 impl Options {
@@ -58,6 +59,17 @@ impl Options {
         options.optimize = self.optimize;
         options.device = self.device;
         options.tune = self.tune;
+        options.threads = self.threads.map(thread_count).transpose()?;
+        for (name, mean, std, channels_last) in self.uint8_inputs {
+            let mut input = Uint8Input::new(&name, &mean, &std);
+            input.channels_last = channels_last;
+            options.uint8_inputs.push(input);
+        }
         Ok(options)
     }
+}
+
+fn thread_count(count: i64) -> PyResult<NonZeroUsize> {
+    let positive = usize::try_from(count).ok().and_then(NonZeroUsize::new);
+    positive.ok_or_else(|| bad_input(format!("threads must be 1 or more, not {count}")))
 }

@@ -21,6 +21,8 @@ pub struct Settings {
     pub threads: Option<NonZeroUsize>,
     /// Whether a cache on disk may hold the weights. Never for a model that was passed as bytes.
     pub may_store_weights: bool,
+    /// Whether a back end that [can](Backend::reports_overflow) should fail a run in which FP16 overflows.
+    pub checks_overflow: bool,
 }
 
 impl Settings {

@@ -115,6 +115,7 @@ impl From<DeviceTensor> for Datum {
 /// Where results are wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
+    /// In host memory.
     Host,
     /// Where the back end computes, which is the host unless it has a GPU.
     Device,
@@ -127,6 +128,13 @@ pub enum Buffer<'a> {
 }
 
 impl Buffer<'_> {
+    pub fn reborrow(&mut self) -> Buffer<'_> {
+        match self {
+            Self::Host(bytes) => Buffer::Host(bytes),
+            Self::Device(buffer) => Buffer::Device(DeviceBuffer { _borrow: PhantomData, ..*buffer }),
+        }
+    }
+
     /// In bytes.
     pub fn capacity(&self) -> usize {
         match self {

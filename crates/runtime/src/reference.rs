@@ -21,13 +21,18 @@ impl Backend for Reference {
         Wants::EXACT
     }
 
+    fn reports_overflow(&self) -> bool {
+        true
+    }
+
     fn prepare(&self, graph: Graph, settings: &Settings) -> Result<Arc<dyn Executable>> {
         let nodes = graph.all_nodes();
         let blocks = nodes.iter().flat_map(|node| &node.blocks).chain([graph.main()]);
         let read = nodes.iter().flat_map(|node| &node.inputs).chain(blocks.flat_map(|block| &block.results));
         let constants = read.filter_map(|&value| graph.constant(value)).map(addresses).collect();
         let threads = Threads::new(settings.threads);
-        Ok(Arc::new(Evaluated { evaluator: Evaluator::new(graph), constants, threads }))
+        let evaluator = Evaluator::new(graph).with_overflow_check(settings.checks_overflow);
+        Ok(Arc::new(Evaluated { evaluator, constants, threads }))
     }
 
     fn schedule(&self, graph: &Graph, _: &Settings) -> Result<String> {
@@ -52,7 +57,7 @@ impl Evaluated {
     fn apart_from_constants(&self, result: Tensor) -> Result<Tensor> {
         let start = addresses(&result).start;
         if self.constants.iter().any(|constant| constant.contains(&start)) {
-            return Tensor::from_bytes(result.dtype(), result.shape(), result.bytes().to_vec());
+            return result.copied();
         }
         Ok(result)
     }

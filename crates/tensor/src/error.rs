@@ -23,8 +23,7 @@ pub enum ErrorKind {
     Io,
     /// The caller asked for the work to stop.
     Interrupted,
-    /// A result left the range of FP16. A session then computes in FP32 instead, so only `verify` and `bench`
-    /// report this.
+    /// A result left the range of FP16. A session then computes in FP32 instead of reporting this.
     Overflow,
 }
 

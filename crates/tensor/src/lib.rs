@@ -6,6 +6,7 @@ mod error;
 pub mod kernels;
 mod pages;
 mod process;
+mod room;
 mod tensor;
 pub mod threads;
 
@@ -15,4 +16,5 @@ pub use dtype::{DType, Element};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use half::f16;
 pub use process::{PerProcess, ProcessBound};
+pub use room::{copy_bytes, ensure_room};
 pub use tensor::{Tensor, element_count};

@@ -89,6 +89,13 @@ impl Model {
         }
         Ok(inspection)
     }
+
+    /// Describes how a back end would run the model: which operators share a kernel, and in which layout. The text is
+    /// for people, and may change. This needs no GPU, library or weights.
+    pub fn schedule(&self, backend: Backend, options: &Options) -> Result<String> {
+        let options = Options { seeded_weights: !self.program.has_weights(), ..options.clone() };
+        backend.implementation().schedule(&self.compile(&options, backend.wants())?, &options.settings())
+    }
 }
 
 fn refusals(found: &[Unsupported]) -> Vec<Refusal> {

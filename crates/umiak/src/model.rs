@@ -7,13 +7,14 @@ use bytes::Bytes;
 use umiak_ir::{Graph, Result, ensure, error};
 use umiak_paddle::{CustomOp, ImportOptions, Program};
 use umiak_passes::HalfOptions;
-use umiak_runtime::{Runner, Settings, Wants};
+use umiak_runtime::{Compiled, Runner, Settings, Wants};
 
 use crate::quantize::{self, Quantization};
 use crate::signature::Signature;
-use crate::{Backend, Feed, Options, Precision, Tensor, samples};
+use crate::{Backend, Feed, Options, Precision, Tensor, samples, uint8};
 
-/// A Paddle inference model of any era. Its weights are mapped, not read.
+/// A Paddle inference model of any era. It holds its own copy of the weights, so its files may change
+/// while it and its sessions live. Clones share the weights.
 #[derive(Clone, Debug)]
 pub struct Model {
     pub(crate) program: Program,
@@ -26,20 +27,32 @@ impl Model {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         match quantize::open(path.as_ref())? {
             Some(quantized) => Ok(quantized),
-            None => Program::open(path.as_ref()).map(Self::of),
+            None => Program::open(path.as_ref())?.into_owned().map(Self::of),
         }
     }
 
     /// Opens a Paddle model, named as for [`Self::open`], with `weights` in place of those beside its graph.
     pub fn from_files(graph: impl AsRef<Path>, weights: Option<&Path>) -> Result<Self> {
-        let graph = graph.as_ref();
+        Self::map_files(graph.as_ref(), weights)?.into_owned().map(Self::of)
+    }
+
+    /// As [`Self::open`] or [`Self::from_files`], but the files stay mapped, which is only for a command that
+    /// reads them once and ends.
+    pub(crate) fn open_mapped(path: &Path, weights: Option<&Path>) -> Result<Self> {
+        match weights.map_or_else(|| quantize::open(path), |_| Ok(None))? {
+            Some(quantized) => Ok(quantized),
+            None => Self::map_files(path, weights).map(Self::of),
+        }
+    }
+
+    fn map_files(graph: &Path, weights: Option<&Path>) -> Result<Program> {
         ensure!(
             !quantize::is_stored_model(graph),
             Input,
             "{} is a quantized model, which holds its own weights; name it alone",
             graph.display()
         );
-        Program::from_files(graph, weights).map(Self::of)
+        Program::from_files(graph, weights)
     }
 
     /// Takes the contents of a graph file and of its combined weights file.
@@ -72,10 +85,11 @@ impl Model {
     /// The graph as Paddle computes it, with no rewrites but those that Umiak's own quantization needs.
     pub(crate) fn import(&self, options: &Options) -> Result<Graph> {
         let graph = umiak_paddle::import(&self.program, &import_options(options)?)?;
-        match &self.quantization {
-            Some(quantization) => quantization.apply(&graph, options),
-            None => Ok(graph),
-        }
+        let graph = match &self.quantization {
+            Some(quantization) => quantization.apply(&graph, options)?,
+            None => graph,
+        };
+        uint8::prepend(graph, &options.uint8_inputs, &self.input_names())
     }
 
     /// The graph that a back end takes.
@@ -88,22 +102,39 @@ impl Model {
         self.in_precision(options.shape(graph, wants)?, options)
     }
 
-    /// Makes a compiled graph ready to run.
+    /// Makes an imported graph, or one built around that, ready to run as a session does.
+    pub(crate) fn load(&self, backend: Backend, imported: Graph, options: &Options) -> Result<Compiled> {
+        let graph = options.shape(imported, backend.wants())?;
+        let half = self.half_options(&graph, options)?;
+        Compiled::new(backend.implementation(), graph, half.as_ref(), &self.settings(options))
+    }
+
+    /// Makes a compiled graph ready to run just as it is, even if its FP16 overflows.
     pub(crate) fn start(&self, backend: Backend, graph: Graph, options: &Options) -> Result<Runner> {
-        let settings = Settings { may_store_weights: !self.files().is_empty(), ..options.settings() };
-        Runner::new(backend.implementation(), graph, &settings)
+        Runner::new(backend.implementation(), graph, &self.settings(options))
+    }
+
+    fn settings(&self, options: &Options) -> Settings {
+        Settings { may_store_weights: !self.files().is_empty(), ..options.settings() }
     }
 
     /// The last step of [`Self::compile`].
     pub(crate) fn in_precision(&self, graph: Graph, options: &Options) -> Result<Graph> {
+        match self.half_options(&graph, options)? {
+            Some(half) => umiak_passes::to_half(&graph, &half),
+            None => Ok(graph),
+        }
+    }
+
+    fn half_options(&self, graph: &Graph, options: &Options) -> Result<Option<HalfOptions>> {
         if options.precision == Precision::Fp32 {
             if !options.keep_fp32.is_empty() || !options.samples.is_empty() {
                 log::warn!("layers to keep in FP32 and samples matter only with FP16 precision");
             }
-            return Ok(graph);
+            return Ok(None);
         }
-        let samples = Signature::new(self, &graph).arrange_samples(&options.samples)?;
-        umiak_passes::to_half(&graph, &HalfOptions { keep_fp32: options.keep_fp32.clone(), samples })
+        let samples = Signature::new(self, graph).arrange_samples(&options.samples)?;
+        Ok(Some(HalfOptions { keep_fp32: options.keep_fp32.clone(), samples }))
     }
 }
 
@@ -116,8 +147,14 @@ pub(crate) fn import_options(options: &Options) -> Result<ImportOptions> {
         })?;
         Ok(CustomOp { paddle: paddle.clone(), domain: domain.into(), name: name.into() })
     };
+    let mut input_shapes = options.input_shapes.clone();
+    for (name, shape) in &mut input_shapes {
+        if let Some(input) = options.uint8_inputs.iter().find(|input| input.name == *name) {
+            input.to_model_order(shape);
+        }
+    }
     Ok(ImportOptions {
-        input_shapes: options.input_shapes.clone(),
+        input_shapes,
         outputs: options.outputs.clone(),
         custom_ops: options.custom_ops.iter().map(custom_op).collect::<Result<_>>()?,
         seeded_weights: options.seeded_weights,

@@ -54,7 +54,7 @@ pub struct OnnxOptions {
     pub calibration_cache: bool,
 }
 
-/// A model converted to ONNX. Unchanged weights are still those of the mapped Paddle file.
+/// A model converted to ONNX. It shares unchanged weights with its [`Model`].
 pub struct Onnx {
     model: umiak_onnx::Model,
     external_data: bool,

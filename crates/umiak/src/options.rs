@@ -6,7 +6,7 @@ use umiak_ir::threads::Threads;
 use umiak_ir::{Graph, Result};
 use umiak_runtime::{Settings, Wants};
 
-use crate::Feed;
+use crate::{Feed, Uint8Input};
 
 /// The floating-point type that a model computes in. Inputs and outputs keep their types.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
@@ -25,6 +25,8 @@ pub enum Precision {
 pub struct Options {
     /// Replaces the shapes of the named inputs. `None` is a free axis.
     pub input_shapes: Vec<(String, Vec<Option<usize>>)>,
+    /// Float inputs that take uint8 instead.
+    pub uint8_inputs: Vec<Uint8Input>,
     /// Cuts the graph at these values. When empty, the model's own outputs are kept.
     pub outputs: Vec<String>,
     /// Passes Paddle operators through to ONNX, as in `("my_op", "com.example.MyOp")`.
@@ -52,6 +54,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             input_shapes: Vec::new(),
+            uint8_inputs: Vec::new(),
             outputs: Vec::new(),
             custom_ops: Vec::new(),
             precision: Precision::default(),
@@ -68,7 +71,7 @@ impl Default for Options {
 
 impl Options {
     pub(crate) fn settings(&self) -> Settings {
-        Settings { device: self.device, tune: self.tune, threads: self.threads, may_store_weights: false }
+        Settings { device: self.device, tune: self.tune, threads: self.threads, ..Settings::default() }
     }
 
     /// Optimises a graph, unless that is turned off, and places its quantization.

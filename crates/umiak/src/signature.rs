@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use umiak_ir::{Context, Dim, Graph, Port, Result, bail, ensure};
+use umiak_ir::{Context, Dim, Error, Graph, Port, Result, error};
 
 use crate::{DType, Feed, Model, Tensor};
 
@@ -44,22 +44,38 @@ impl TensorInfo {
         format!("{}[{}]", self.dtype, self.shape.iter().map(spell).collect::<Vec<_>>().join(", "))
     }
 
-    /// Refuses a tensor of another type, rank or fixed extent.
-    pub(crate) fn check(&self, dtype: DType, shape: &[usize]) -> Result<()> {
-        let differs =
-            |(wanted, &found): (&Option<usize>, &usize)| wanted.is_some_and(|wanted| wanted != found);
-        let fault = if dtype != self.dtype {
+    /// The first axis on which a shape of the right rank differs from a fixed extent.
+    pub(crate) fn differing_axis(&self, shape: &[usize]) -> Option<usize> {
+        self.shape.iter().zip(shape).position(|(wanted, &found)| wanted.is_some_and(|wanted| wanted != found))
+    }
+
+    /// Refuses a tensor of another type or rank.
+    pub(crate) fn check_kind(&self, dtype: DType, shape: &[usize]) -> Result<()> {
+        let fault = if dtype == DType::U8 && self.dtype.stored().is_float() {
+            "its type is wrong; normalise it, or have the model do so with --uint8-input".to_owned()
+        } else if dtype != self.dtype {
             format!("its type is wrong; convert it to {}", self.dtype)
         } else if shape.len() != self.shape.len() {
             format!("its rank is {}, not {}", shape.len(), self.shape.len())
-        } else if let Some(axis) = self.shape.iter().zip(shape).position(differs) {
-            format!(
-                "the extent of axis {axis} is wrong; if the model allows it, free the axis with --input-shape"
-            )
         } else {
             return Ok(());
         };
-        bail!(Input, "input `{}` must be {}, but is {dtype}{shape:?}: {fault}", self.name, self.type_text())
+        Err(self.refusal(dtype, shape, &fault))
+    }
+
+    /// Refuses a tensor of another type, rank or fixed extent.
+    pub(crate) fn check(&self, dtype: DType, shape: &[usize]) -> Result<()> {
+        self.check_kind(dtype, shape)?;
+        let Some(axis) = self.differing_axis(shape) else { return Ok(()) };
+        let fault = format!(
+            "the extent of axis {axis} is wrong; if the model allows it, free the axis with --input-shape"
+        );
+        Err(self.refusal(dtype, shape, &fault))
+    }
+
+    fn refusal(&self, dtype: DType, shape: &[usize], fault: &str) -> Error {
+        error!(Input, "input `{}` must be {}, but is {dtype}{shape:?}: {fault}", self.name, self.type_text())
+            .with_input(&self.name)
     }
 }
 
@@ -106,20 +122,20 @@ impl Signature {
         for (name, given) in feed {
             let name = name.as_ref();
             match self.inputs.iter().position(|input| input.name == name) {
-                Some(position) => {
-                    ensure!(
-                        ordered[position].replace(given).is_none(),
-                        Input,
-                        "input `{name}` is given twice"
-                    )
-                }
+                Some(position) if ordered[position].is_none() => ordered[position] = Some(given),
+                Some(_) => return Err(error!(Input, "input `{name}` is given twice").with_input(name)),
                 None if self.cut_off.iter().any(|needless| needless == name) => {}
-                None => bail!(Input, "the model has no input `{name}`; its inputs are:{}", listing()),
+                None => {
+                    let unknown =
+                        error!(Input, "the model has no input `{name}`; its inputs are:{}", listing());
+                    return Err(unknown.with_input(name));
+                }
             }
         }
         if let Some(missing) = ordered.iter().position(Option::is_none) {
             let name = &self.inputs[missing].name;
-            bail!(Input, "input `{name}` is missing; the model's inputs are:{}", listing());
+            let missing = error!(Input, "input `{name}` is missing; the model's inputs are:{}", listing());
+            return Err(missing.with_input(name));
         }
         Ok(ordered.into_iter().flatten().collect())
     }

@@ -3,6 +3,7 @@
 use umiak_tensor::kernels::{self, Stride};
 use umiak_tensor::{DType, Result, Tensor, ensure, error};
 
+use super::room::ensure_room_for;
 use crate::graph::Facts;
 use crate::infer::{self, Symbols};
 use crate::{Op, Type};
@@ -17,6 +18,9 @@ pub fn evaluate_op(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
     let types = infer::result_types(op, &Vec::from_iter(&facts), &mut Symbols::default())?;
     ensure!(!matches!(op, Op::Custom(_)), Unsupported, "a custom operator cannot be evaluated");
     let x = operands[0];
+    if matches!(op, Op::NonZero | Op::Unique { .. }) {
+        ensure_room_for(op, operands, &[])?;
+    }
     Ok(match op {
         Op::NonZero => vec![kernels::nonzero(x)],
         Op::Unique { axis } => {
@@ -26,6 +30,9 @@ pub fn evaluate_op(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         }
         _ => {
             let shapes: Vec<_> = types.iter().map(allocatable_shape).collect::<Result<_>>()?;
+            let results: Vec<_> =
+                types.iter().zip(&shapes).map(|(ty, shape)| (ty.dtype, &shape[..])).collect();
+            ensure_room_for(op, operands, &results)?;
             match *op {
                 Op::TopK { axis, largest } => kernels::top_k(x, axis, largest, &shapes[0])?,
                 Op::Split { axis } => kernels::split(x, axis, &shapes),

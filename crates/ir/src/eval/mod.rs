@@ -2,11 +2,12 @@
 
 mod dispatch;
 pub mod interpreter;
+mod room;
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use umiak_tensor::{DType, Error, ErrorKind, Result, Tensor, ensure, kernels};
+use umiak_tensor::{DType, Error, ErrorKind, Result, Tensor, ensure, ensure_room, f16, kernels};
 
 pub use dispatch::evaluate_op;
 
@@ -28,18 +29,24 @@ pub struct Evaluator {
     /// Each node is a segment.
     program: Program<()>,
     max_iterations: u64,
+    checks_overflow: bool,
 }
 
 impl Evaluator {
     pub fn new(graph: impl Into<Arc<Graph>>) -> Self {
         let graph: Arc<Graph> = graph.into();
         let program = Program::new(&graph, &mut |nodes| nodes.iter().map(|&node| vec![node]).collect());
-        Self { graph, program, max_iterations: u64::MAX }
+        Self { graph, program, max_iterations: u64::MAX, checks_overflow: false }
     }
 
     /// Fails a run whose loops, all together, make more iterations than this.
     pub fn with_max_iterations(self, max_iterations: u64) -> Self {
         Self { max_iterations, ..self }
+    }
+
+    /// Fails a run, with [`ErrorKind::Overflow`], at the first operator whose result leaves the range of FP16.
+    pub fn with_overflow_check(self, checks_overflow: bool) -> Self {
+        Self { checks_overflow, ..self }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -86,6 +93,9 @@ impl Machine for Run<'_, '_> {
         let operands: Vec<_> =
             node.inputs.iter().map(|value| graph.constant(*value).unwrap_or_else(|| given[value])).collect();
         let mut results = evaluate_op(&node.op, &operands).map_err(|error| node.blame(blame_input(error)))?;
+        if self.evaluator.checks_overflow {
+            ensure_in_range(&node.op, &operands, &results).map_err(|error| node.blame(error))?;
+        }
         (self.observer)(node, &mut results)?;
         let made: FxHashMap<_, _> = node.outputs.iter().zip(results).collect();
         Ok(segment.outputs.iter().map(|output| made[output].clone()).collect())
@@ -100,6 +110,7 @@ impl Machine for Run<'_, '_> {
     }
 
     fn stack(&mut self, items: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        ensure_room(shape.iter().product::<usize>() * dtype.size())?;
         Ok(kernels::concat(&Vec::from_iter(items), 0, dtype, shape))
     }
 
@@ -117,4 +128,22 @@ impl Machine for Run<'_, '_> {
     fn finish_control(&mut self, node: &Node, results: &mut [Tensor]) -> Result<()> {
         (self.observer)(node, results)
     }
+}
+
+/// An infinity that float32 would give too, such as that of a mask, is no overflow.
+fn ensure_in_range(op: &Op, operands: &[&Tensor], results: &[Tensor]) -> Result<()> {
+    let is_half = |x: &Tensor| x.dtype() == DType::F16;
+    if results.iter().filter(|x| is_half(x)).all(|x| x.values::<f16>().iter().all(|x| x.is_finite())) {
+        return Ok(());
+    }
+    let wide: Vec<_> =
+        operands.iter().map(|&x| if is_half(x) { x.cast(DType::F32) } else { x.clone() }).collect();
+    let exact = if matches!(op, Op::Cast(_)) { wide } else { evaluate_op(op, &Vec::from_iter(&wide))? };
+    for (result, exact) in results.iter().zip(exact).filter(|(result, _)| is_half(result)) {
+        let (rounded, exact) = (result.values::<f16>(), exact.values::<f64>());
+        let overflows =
+            rounded.iter().zip(&*exact).any(|(rounded, exact)| !rounded.is_finite() && exact.is_finite());
+        ensure!(!overflows, Overflow, "its result leaves the range of FP16");
+    }
+    Ok(())
 }

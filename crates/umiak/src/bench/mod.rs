@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor, error, interrupt, kernels};
-use umiak_runtime::Runner;
+use umiak_runtime::{Compiled, Runner};
 
 use crate::signature::Signature;
 use crate::verify::difference;
@@ -103,15 +103,15 @@ impl Series {
     }
 }
 
-fn timed_run(runner: &Runner, inputs: &[Tensor]) -> Result<Duration> {
+fn timed_run(compiled: &Compiled, inputs: &[Tensor]) -> Result<Duration> {
     let started = Instant::now();
-    let _outputs = runner.run(inputs)?;
+    let _outputs = compiled.run(inputs)?;
     Ok(started.elapsed())
 }
 
-fn latency(runner: &Runner, inputs: &[Tensor], duration: Duration) -> Result<Latency> {
+fn latency(compiled: &Compiled, inputs: &[Tensor], duration: Duration) -> Result<Latency> {
     let mut series = Series::new(duration);
-    while series.record(timed_run(runner, inputs)?) {}
+    while series.record(timed_run(compiled, inputs)?) {}
     series.finish()
 }
 
@@ -134,17 +134,16 @@ pub(crate) fn measure(model: &Model, options: &Options, settings: &Settings) -> 
     if settings.quantizes {
         imported = quantized(&imported, &signature.inputs, &inputs)?;
     }
-    let graph = model.prepare(imported.clone(), options, settings.backend.wants())?;
-    let runner = model.start(settings.backend, graph, options)?;
-    runner.run(&inputs)?;
+    let compiled = model.load(settings.backend, imported.clone(), options)?;
+    compiled.run(&inputs)?;
     let first_result_ms = milliseconds(started.elapsed());
 
-    let executable = runner.executable();
+    let (runner, executable) = (compiled.runner(), compiled.runner().executable());
     let device_latency =
-        executable.device().map(|_| device_latency(&runner, &inputs, settings.duration)).transpose()?;
-    let latency = latency(&runner, &inputs, settings.duration)?;
+        executable.device().map(|_| device_latency(runner, &inputs, settings.duration)).transpose()?;
+    let latency = latency(&compiled, &inputs, settings.duration)?;
     let batch = inputs.first().and_then(|input| input.shape().first().copied()).unwrap_or(1);
-    let measure_sizes = || sizes::measure(&runner, &imported, &inputs, &varied, settings.size_count);
+    let measure_sizes = || sizes::measure(&compiled, &imported, &inputs, &varied, settings.size_count);
     // The peaks are read before the optional measurements, which need memory of their own.
     Ok(Report {
         backend: settings.backend.to_string(),
@@ -156,9 +155,9 @@ pub(crate) fn measure(model: &Model, options: &Options, settings: &Settings) -> 
         device_latency,
         peak_host_bytes: host_bytes("VmHWM"),
         peak_device_bytes: executable.device_memory()?.map(|memory| memory.peak),
-        errors: settings.checks.then(|| errors(&imported, &inputs, &runner.run(&inputs)?)).transpose()?,
+        errors: settings.checks.then(|| errors(&imported, &inputs, &compiled.run(&inputs)?)).transpose()?,
         sizes: (!varied.is_empty()).then(measure_sizes).transpose()?,
-        profile: settings.profiles.then(|| Profile::measure(&runner, &inputs)).transpose()?,
+        profile: settings.profiles.then(|| Profile::measure(runner, &inputs)).transpose()?,
     })
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use umiak_ir::{Graph, Result, Tensor, ensure, error};
-use umiak_runtime::Runner;
+use umiak_runtime::Compiled;
 
 use super::{Latency, host_bytes, milliseconds, timed_run};
 use crate::{TensorInfo, samples};
@@ -64,7 +64,7 @@ pub(super) fn varied_inputs<'a>(
 }
 
 pub(super) fn measure(
-    runner: &Runner,
+    compiled: &Compiled,
     graph: &Graph,
     inputs: &[Tensor],
     varied: &[(usize, &SizeRange)],
@@ -78,11 +78,11 @@ pub(super) fn measure(
             shapes[position] = range.draw(&mut fastrand::Rng::with_seed(call as u64));
         }
         let inputs = samples::with_shapes(graph, &shapes, 0)?;
-        let (first, again) = (timed_run(runner, &inputs)?, timed_run(runner, &inputs)?);
+        let (first, again) = (timed_run(compiled, &inputs)?, timed_run(compiled, &inputs)?);
         extras.push(first.saturating_sub(again));
         if call.is_multiple_of(calls.div_ceil(10)) {
             host.extend(host_bytes("VmRSS"));
-            device.extend(runner.executable().device_memory()?.map(|memory| memory.now));
+            device.extend(compiled.runner().executable().device_memory()?.map(|memory| memory.now));
         }
     }
     let most_extra_ms = milliseconds(extras.iter().copied().max().unwrap_or(Duration::ZERO));

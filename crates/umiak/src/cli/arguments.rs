@@ -1,12 +1,13 @@
 //! The arguments that several commands share.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use umiak_ir::Result;
 
-use super::shapes::{named, named_shape};
-use crate::{Feed, Model, Options, Precision, npy};
+use super::shapes::{bounds, decimals, named, named_shape};
+use crate::{Feed, Model, Options, Precision, Uint8Input, npy};
 
 // These structs have plain comments, because clap would show a doc comment as a command's help.
 
@@ -22,12 +23,29 @@ pub struct ModelArguments {
     /// Fix or free the axes of an input, as in x=1x3x48x? (repeatable)
     #[arg(long, value_name = "NAME=SHAPE", value_parser = named_shape, help_heading = "Model")]
     pub input_shape: Vec<(String, Vec<Option<usize>>)>,
+    /// Have a float input take uint8 and see (byte - MEAN) / STD, as in x=127.5:127.5 or
+    /// x=124,116,104:58,57,57:channels-last (repeatable)
+    #[arg(long, value_name = "NAME=MEAN:STD[:channels-last]", value_parser = uint8_input, help_heading = "Model")]
+    pub uint8_input: Vec<Uint8Input>,
     /// Cut the graph at these values
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', help_heading = "Model")]
     pub outputs: Vec<String>,
     /// Pass a Paddle operator through to ONNX (repeatable)
     #[arg(long, value_name = "PADDLE=DOMAIN.OP", value_parser = custom_op, help_heading = "Model")]
     pub custom_op: Vec<(String, String)>,
+    #[arg(from_global)]
+    threads: Option<NonZeroUsize>,
+}
+
+fn uint8_input(text: &str) -> Result<Uint8Input, String> {
+    const FORM: &str = "NAME=MEAN:STD[:channels-last], as in x=127.5:127.5";
+    let (name, settings) = named(text, FORM)?;
+    let (mean, std, channels_last) = match bounds(&settings)[..] {
+        [mean, std] => (mean, std, false),
+        [mean, std, "channels-last"] => (mean, std, true),
+        _ => return Err(format!("expected {FORM}")),
+    };
+    Ok(Uint8Input { name, mean: decimals(mean)?, std: decimals(std)?, channels_last })
 }
 
 fn custom_op(text: &str) -> Result<(String, String), String> {
@@ -47,6 +65,8 @@ impl ModelArguments {
         Options {
             input_shapes: self.input_shape.clone(),
             outputs: self.outputs.iter().map(|name| name.trim().to_owned()).collect(),
+            uint8_inputs: self.uint8_input.clone(),
+            threads: self.threads,
             custom_ops: self.custom_op.clone(),
             ..Options::default()
         }
@@ -75,7 +95,15 @@ pub struct CompileArguments {
 
 impl CompileArguments {
     pub fn open(&self) -> Result<(Model, Options)> {
-        let model = self.model.open()?;
+        self.with_options(self.model.open()?)
+    }
+
+    /// For a command that reads the weights once, and so need not copy them.
+    pub fn open_mapped(&self) -> Result<(Model, Options)> {
+        self.with_options(Model::open_mapped(&self.model.model, self.model.weights.as_deref())?)
+    }
+
+    fn with_options(&self, model: Model) -> Result<(Model, Options)> {
         let read_sample = |path: &PathBuf| npy::read_feed(path, &model.input_names());
         let options = Options {
             precision: self.precision,

@@ -43,7 +43,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let started = Instant::now();
     let Arguments { output, opset, target, external_data, calibration_cache: cache_path, compile } =
         arguments;
-    let (model, options) = compile.open()?;
+    let (model, options) = compile.open_mapped()?;
     let sources = compile.files(&model);
     refuse_to_overwrite(&output, &sources)?;
     if let Some(path) = &cache_path {

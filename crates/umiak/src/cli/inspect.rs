@@ -4,15 +4,16 @@ use std::cmp::Reverse;
 
 use umiak_ir::Result;
 
-use super::arguments::ModelArguments;
+use super::arguments::CompileArguments;
 use super::terminal::{self, table};
-use crate::{Inspection, Refusal, TensorInfo};
+use crate::{Backend, Inspection, Refusal, TensorInfo};
 
 const EXAMPLES: &str = "\
 Examples:
   umiak inspect ch_PP-OCRv4_det_infer
   umiak inspect inference.json --json
-  umiak inspect inference.json --graph     # value names, for --outputs and --keep-fp32";
+  umiak inspect inference.json --graph     # value names, for --outputs and --keep-fp32
+  umiak inspect inference.json --schedule --backend cuda --precision fp16 --input-shape x=1x3x640x640";
 
 /// Show a model's format, inputs, outputs and operators, and what each back end cannot handle
 #[derive(clap::Args)]
@@ -24,12 +25,21 @@ pub struct Arguments {
     /// Print the whole graph as Umiak imports it
     #[arg(long, conflicts_with = "json")]
     graph: bool,
+    /// Print which operators share a kernel, and in which layout; this needs no GPU
+    #[arg(long, conflicts_with_all = ["json", "graph"])]
+    schedule: bool,
+    /// Whose schedule to print
+    #[arg(long, value_enum, default_value_t, requires = "schedule")]
+    backend: Backend,
     #[command(flatten)]
-    model: ModelArguments,
+    compile: CompileArguments,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let (model, options) = (arguments.model.open()?, arguments.model.options());
+    let (model, options) = arguments.compile.open_mapped()?;
+    if arguments.schedule {
+        return terminal::print(model.schedule(arguments.backend, &options)?);
+    }
     if arguments.graph {
         return terminal::print(model.import(&options)?);
     }

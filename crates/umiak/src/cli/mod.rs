@@ -6,12 +6,14 @@ mod terminal;
 mod timeout;
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use log::LevelFilter;
+use umiak_ir::threads::Threads;
 use umiak_ir::{ErrorKind, Result, interrupt};
 
 pub use self::terminal::escape_message;
@@ -81,6 +83,9 @@ struct CommandLine {
     /// Say what is being done, such as which rewrite rules fired
     #[arg(short, long, global = true, action = clap::ArgAction::Count, help_heading = "Messages")]
     verbose: u8,
+    /// How many CPU threads to compute on [default: all that the affinity mask and the container allow]
+    #[arg(long, global = true, value_name = "N")]
+    threads: Option<NonZeroUsize>,
 }
 
 const REFUSED: u8 = 1;
@@ -104,7 +109,9 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         (_, 1) => LevelFilter::Info,
         _ => LevelFilter::Debug,
     });
-    match interrupt::watching(flag_set_by_ctrl_c(), || line.command.run()) {
+    match interrupt::watching(flag_set_by_ctrl_c(), || {
+        Threads::new(line.threads).serve(|| line.command.run())
+    }) {
         Ok(()) => 0,
         Err(error) => {
             terminal::report_error(&error);

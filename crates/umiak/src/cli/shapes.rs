@@ -61,6 +61,12 @@ pub fn numbers(text: &str) -> Result<Vec<i64>, String> {
     entries(text).into_iter().map(number).collect()
 }
 
+/// Any numbers, listed in the same way.
+pub fn decimals(text: &str) -> Result<Vec<f32>, String> {
+    let number = |entry: &str| entry.parse().map_err(|_| format!("`{entry}` is not a number"));
+    entries(text).into_iter().map(number).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
