@@ -4,7 +4,7 @@
 //! that lack something, `writer` spells the rest, and `file` streams the result to disk.
 
 mod backend;
-mod empty_sequences;
+mod empty_operands;
 mod file;
 mod form;
 mod kernels;
@@ -71,7 +71,7 @@ pub fn export(graph: &Graph, opset: Opset, target: Target) -> Result<Model> {
     ensure!(OPSETS.contains(&first), Input, "Umiak writes opsets {lowest} to {highest}, not {first}");
 
     let graph =
-        &*if target == Target::OnnxRuntime { empty_sequences::guard(graph)? } else { Cow::Borrowed(graph) };
+        &*if target == Target::OnnxRuntime { empty_operands::guard(graph)? } else { Cow::Borrowed(graph) };
     let wanted = legalize(graph, Dialect { opset: first, target, may_raise })?;
     let too_new = wanted.unsupported();
     let chosen = raise_until_legal(graph, wanted)?;
