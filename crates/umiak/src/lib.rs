@@ -17,6 +17,8 @@
 //!
 //! | To | Call |
 //! |---|---|
+//! | Read the text of images and PDFs | [`Ocr`] |
+//! | Get labels, boxes, tables or formulas for images | [`Predictor`] |
 //! | List inputs, outputs and what each back end lacks | [`Model::inspect`] |
 //! | Write ONNX | [`Model::to_onnx`] |
 //! | Build a TensorRT engine | [`Model::build_engine`] |
@@ -44,6 +46,7 @@ mod operators;
 mod options;
 mod other_sizes;
 mod outputs;
+mod pipelines;
 mod quantize;
 mod samples;
 mod session;
@@ -62,6 +65,7 @@ pub use inspect::{Inspection, Refusal};
 pub use model::Model;
 pub use onnx::{Onnx, OnnxOptions, Target};
 pub use options::{Options, Precision};
+pub use pipelines::{ImageSteps, Ocr, PipelineOptions, Predictor};
 pub use quantize::{Calibration, LayerError, QuantizeOptions, Quantized};
 pub use session::Session;
 pub use signature::TensorInfo;
@@ -69,6 +73,11 @@ pub use tensor::{Feed, Tensor};
 pub use timeout::with_timeout;
 pub use uint8::Uint8Input;
 pub use umiak_ir::{Error, ErrorKind, Result};
+pub use umiak_pipelines::{
+    Class, Detection, Document, Download, Image, LabelMap, Limits, Line, MergeMode, OcrModels, OcrPage,
+    OcrSettings, Page, PredictSettings, Prediction, SideLimit, Table, Task, Timings, Word, for_each_page,
+    image_files,
+};
 pub use umiak_runtime::Place;
 pub use value::{Buffer, DeviceTensor, Value};
 pub use verify::{Difference, Trial, Verification, VerifyOptions};

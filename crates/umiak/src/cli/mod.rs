@@ -1,7 +1,10 @@
 //! The command line, as a function, so that the Python wheel can hold it too. Not a stable interface.
 
 mod arguments;
+mod pages;
+mod pipeline;
 mod shapes;
+mod statistics;
 mod terminal;
 mod timeout;
 
@@ -43,13 +46,17 @@ mod completions;
 mod convert;
 mod doctor;
 mod inspect;
+mod ocr;
 mod ops;
 mod package;
+mod predict;
 mod quantize;
 mod run;
 mod verify;
 
 commands! {
+    Ocr => ocr,
+    Predict => predict,
     Convert => convert,
     Build => build,
     Run => run,
@@ -65,6 +72,7 @@ commands! {
 
 const EXAMPLES: &str = "\
 Examples:
+  umiak ocr scan.jpg report.pdf photos/
   umiak convert ch_PP-OCRv4_rec_infer -o rec.onnx
   umiak run ch_PP-OCRv4_rec_infer --input x=line.npy --output-dir out
   umiak inspect ch_PP-OCRv4_rec_infer

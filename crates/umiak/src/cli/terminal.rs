@@ -38,18 +38,34 @@ pub fn print(text: impl Display) -> Result<()> {
 /// Prints a command's result as JSON.
 pub fn print_json(data: &impl serde::Serialize) -> Result<()> {
     let text = serde_json::to_string_pretty(data).map_err(|cause| error!(Io, "{cause}"))?;
-    // JSON itself escapes only the control characters of ASCII, so a line break here is its own.
-    let spell =
-        |c: char| if is_active(c) && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    write_output(text.chars().chain(['\n']).map(spell).collect::<String>().as_bytes())
+    write_output((escape_json(&text) + "\n").as_bytes())
+}
+
+/// Spells out the characters that would act on the terminal, as JSON does.
+pub fn escape_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        // JSON itself escapes only the control characters of ASCII, so a line break here is its own.
+        if !matches!(c, ' '..='~' | '\n') && is_active(c) {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
 }
 
 /// A reader that stops early, such as `head`, is no failure.
 pub fn write_output(bytes: &[u8]) -> Result<()> {
+    write_while_read(bytes).map(drop)
+}
+
+/// As [`write_output`], and says whether the reader is still there.
+pub fn write_while_read(bytes: &[u8]) -> Result<bool> {
     let mut output = io::stdout().lock();
     match output.write_all(bytes).and_then(|()| output.flush()) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
-        _ => Ok(()),
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
     }
 }
 

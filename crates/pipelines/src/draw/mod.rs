@@ -1,0 +1,5 @@
+//! Drawing answers on their images.
+
+mod answers;
+mod fonts;
+mod shapes;

@@ -1,0 +1,31 @@
+//! Images as the inputs of a model, for what takes tensors.
+
+use std::path::Path;
+
+use umiak_ir::{Context, Result, error};
+use umiak_pipelines::{Feeder, Image};
+
+use crate::{Feed, Model, Options, Tensor};
+
+/// The steps before a model's network, from the YAML file beside it.
+#[derive(Debug)]
+pub struct ImageSteps(Feeder);
+
+impl Model {
+    /// The steps that make this model's inputs of an image, for calibrating, verifying or timing it.
+    pub fn image_steps(&self) -> Result<ImageSteps> {
+        let file = self
+            .files()
+            .first()
+            .ok_or_else(|| error!(Input, "a model from bytes has no YAML file with its steps"))?;
+        let folder = file.parent().unwrap_or(Path::new(""));
+        Feeder::new(self.import(&Options::default())?, folder).map(ImageSteps).context(|| file.display())
+    }
+}
+
+impl ImageSteps {
+    /// Each input under its name, with a batch of one.
+    pub fn feed(&self, image: &Image) -> Result<Feed> {
+        Ok(self.0.feed(image)?.into_iter().map(|(name, tensor)| (name, Tensor(tensor))).collect())
+    }
+}
