@@ -10,10 +10,11 @@ use umiak_tensorrt::TensorRt;
 macro_rules! backends {
     ($($(#[$attribute:meta])* $variant:ident = $name:literal, $implementation:expr, $heading:expr;)*) => {
         /// What runs a model. Those of other makers load their libraries when first used.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
         #[non_exhaustive]
         pub enum Backend {
-            $($(#[$attribute])* #[value(name = $name)] $variant,)*
+            $($(#[$attribute])* #[cfg_attr(feature = "cli", value(name = $name))] $variant,)*
         }
 
         impl Backend {

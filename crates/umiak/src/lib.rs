@@ -28,11 +28,18 @@
 //!
 //! An [`Error`] quotes names from the model as they are, so escape it before it reaches a terminal or a
 //! page. Warnings and details of what was done go to the [`log`] crate.
+//!
+//! The default feature `cli` is the `umiak` program. A library that sets `default-features = false` leaves out its
+//! dependencies.
 
 #![warn(missing_docs)]
+// Shared modules keep a few helpers that only commands call.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod backend;
+#[cfg(feature = "cli")]
 mod bench;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod cuda_adapter;
@@ -40,8 +47,10 @@ mod dtype;
 mod engine;
 mod inspect;
 mod model;
+#[cfg(feature = "cli")]
 mod npy;
 mod onnx;
+#[cfg(feature = "cli")]
 mod operators;
 mod options;
 mod other_sizes;
@@ -53,6 +62,7 @@ mod session;
 mod signature;
 mod tensor;
 mod timeout;
+#[cfg(feature = "cli")]
 mod triton;
 mod uint8;
 mod value;

@@ -11,18 +11,19 @@ use crate::outputs::refuse_to_overwrite;
 use crate::{Model, Options};
 
 /// The runtime that an ONNX file is shaped for. Every target gets standard ONNX.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Target {
     /// ONNX Runtime, on any processor
     #[default]
-    #[value(name = "onnxruntime")]
+    #[cfg_attr(feature = "cli", value(name = "onnxruntime"))]
     OnnxRuntime,
     /// NVIDIA's ONNX parser, as in trtexec
-    #[value(name = "tensorrt")]
+    #[cfg_attr(feature = "cli", value(name = "tensorrt"))]
     TensorRt,
     /// OpenVINO
-    #[value(name = "openvino")]
+    #[cfg_attr(feature = "cli", value(name = "openvino"))]
     OpenVino,
     /// Rockchip's RKNN toolkit
     Rknn,

@@ -9,7 +9,8 @@ use umiak_runtime::{Settings, Wants};
 use crate::{Feed, Uint8Input};
 
 /// The floating-point type that a model computes in. Inputs and outputs keep their types.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Precision {
     /// The model's own types, never TF32

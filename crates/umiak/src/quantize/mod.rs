@@ -16,11 +16,12 @@ use crate::signature::Signature;
 use crate::{Feed, Model, Options};
 
 /// How a tensor's range follows from its values in the samples.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Calibration {
     /// The largest magnitude, so that no sample is clipped
-    #[value(alias = "minmax")]
+    #[cfg_attr(feature = "cli", value(alias = "minmax"))]
     MinMax,
     /// A percentile of the magnitudes
     Percentile,
