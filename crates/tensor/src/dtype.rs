@@ -1,5 +1,6 @@
 //! Element types.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use half::f16;
@@ -35,6 +36,19 @@ impl DType {
 
     pub fn is_integer(self) -> bool {
         matches!(self, Self::I8 | Self::U8 | Self::I32 | Self::I64)
+    }
+
+    /// The type in which values of both types meet: a float beside an integer, and else the wider one.
+    /// Where neither holds the other, as with int8 and uint8, it is the next type that holds both.
+    pub fn promote(self, other: Self) -> Self {
+        let width = |dtype: Self| (dtype.is_float(), dtype.is_integer(), dtype.size());
+        match width(self).cmp(&width(other)) {
+            Ordering::Greater => self,
+            Ordering::Less => other,
+            Ordering::Equal if self == other => self,
+            Ordering::Equal if self.is_float() => Self::F32,
+            Ordering::Equal => Self::I32,
+        }
     }
 
     /// The name that NumPy and Paddle use.
@@ -116,5 +130,18 @@ impl Element for f16 {
 
     fn to_i64(self) -> i64 {
         f32::from(self) as i64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DType::*;
+
+    #[test]
+    fn promotion_keeps_both_signs_and_prefers_floats() {
+        for (a, b, both) in [(I8, U8, I32), (Bool, U8, U8), (I64, F16, F16), (F16, F32, F32), (I32, I32, I32)]
+        {
+            assert_eq!((a.promote(b), b.promote(a)), (both, both));
+        }
     }
 }

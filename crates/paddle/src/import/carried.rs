@@ -53,7 +53,7 @@ impl Form {
             (Self::Blank, other) => other,
             (Self::Array(item), Self::Array(other)) => Self::Array(item.merge(&other)?),
             (Self::Tensor { ty, has_offsets }, Self::Tensor { ty: other, has_offsets: other_has }) => {
-                let dtype = ty.dtype.max(other.dtype);
+                let dtype = ty.dtype.promote(other.dtype);
                 let rank = ty.extents.len().max(other.extents.len());
                 let ty = raised(ty, rank, dtype)?.merge(&raised(&other, rank, dtype)?)?;
                 Self::Tensor { ty, has_offsets: *has_offsets && other_has }

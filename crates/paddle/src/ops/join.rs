@@ -1,6 +1,6 @@
 //! Operators that join tensors and split them.
 
-use umiak_ir::{Builder, Result, Value, bail, ensure};
+use umiak_ir::{Builder, DType, Result, Value, bail, ensure};
 
 use super::arithmetic::sum_of;
 use super::axes::resolve_axis;
@@ -21,7 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 /// The operands, in the widest of their types. There is at least one.
 fn parts(b: &mut Builder, op: &PaddleOp) -> Result<Vec<Value>> {
     let parts = op.inputs("x");
-    let Some(dtype) = parts.iter().map(|&part| b.dtype(part)).max() else {
+    let Some(dtype) = parts.iter().map(|&part| b.dtype(part)).reduce(DType::promote) else {
         bail!(Model, "it has no operands")
     };
     parts.into_iter().map(|part| b.cast(part, dtype)).collect()

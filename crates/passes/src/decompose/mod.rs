@@ -104,7 +104,7 @@ fn lower_single(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Val
 
 /// Statistics and coordinates need at least float32.
 fn precise(dtype: DType) -> DType {
-    if dtype == DType::F64 { dtype } else { DType::F32 }
+    dtype.promote(DType::F32)
 }
 
 fn extent_as(b: &mut Builder, x: Value, axis: usize, dtype: DType) -> Result<Value> {

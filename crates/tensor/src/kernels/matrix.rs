@@ -125,7 +125,7 @@ pub fn attention(
     mask: Option<&Tensor>,
     scale: f32,
 ) -> Result<Tensor> {
-    let wide = |tensor: &Tensor| tensor.cast(query.dtype().max(DType::F32));
+    let wide = |tensor: &Tensor| tensor.cast(query.dtype().promote(DType::F32));
     let with_width = |width: usize| [&query.shape()[..3], &[width]].concat();
     let (score_shape, shape) = (with_width(key.shape()[2]), with_width(value.shape()[3]));
     if score_shape.contains(&0) {

@@ -13,7 +13,7 @@ pub fn resize(
     shape: &[usize],
 ) -> Result<Tensor> {
     let is_nearest = matches!(interpolation, Interpolation::NearestFloor | Interpolation::NearestHalfUp);
-    let mut resized = if is_nearest { x.clone() } else { x.cast(x.dtype().max(crate::DType::F32)) };
+    let mut resized = if is_nearest { x.clone() } else { x.cast(x.dtype().promote(crate::DType::F32)) };
     for axis in (2..x.rank()).rev() {
         let (extent, scale) = (x.shape()[axis], scales.map(|scales| scales.to_f32s()[axis - 2]));
         let centres = centres(extent, shape[axis], scale, coordinates);
