@@ -136,3 +136,23 @@ def test_fp16_needs_the_paddle_model_beside_the_file(convert, call, folder, tmp_
     assert "--export_fp16_model" in call(*halve, "--input_model_path", "out/model.onnx", status=1).stderr
     call(*halve, "--input_model_path", (tmp_path / "out/model.onnx").rename(folder / "inference.onnx"))
     assert is_half(onnx.load(tmp_path / "half.onnx"))
+
+
+def test_a_file_is_recognised_by_its_note_not_by_converting_again(convert, call, folder, tmp_path):
+    convert("--input_shape_dict", "{'image': [2, 1, 16, 16]}")
+    beside = (tmp_path / "out/model.onnx").rename(folder / "inference.onnx")
+    halve = [sys.executable, "-m", "paddle2onnx.convert_to_fp16", "--output_model_path", "half.onnx"]
+    call(*halve, "--input_model_path", beside)
+    assert is_half(onnx.load(tmp_path / "half.onnx"))
+    assert input_shape(tmp_path / "half.onnx") == [2, 1, 16, 16]
+
+    weights = folder / "inference.pdiparams"
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    assert "is not what paddle2onnx made" in call(*halve, "--input_model_path", beside, status=1).stderr
+
+
+def test_a_replaced_file_keeps_its_mode(files, tmp_path):
+    path = tmp_path / "model.onnx"
+    path.touch(0o600)
+    paddle2onnx.export(*files, path, 13)
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -104,6 +104,14 @@ impl Dim {
         dims.iter().fold(1.into(), |product, dim| product * dim)
     }
 
+    /// Whether this depends on `symbol`, which is an extent from [`Builder::symbol`](crate::Builder::symbol).
+    pub fn mentions(&self, symbol: &Self) -> bool {
+        let is_or_holds = |atom: &Atom| {
+            Some(atom) == symbol.as_atom() || atom.operands().iter().any(|dim| dim.mentions(symbol))
+        };
+        self.atoms().any(is_or_holds)
+    }
+
     /// The highest symbol that this mentions. Symbols are numbered in order of creation.
     pub(crate) fn newest_symbol(&self) -> Option<u32> {
         let newest = |atom: &Atom| match atom {

@@ -20,7 +20,7 @@ mod verify;
 pub use builder::{Builder, LoopStep, Operand};
 pub use dim::Dim;
 pub use eval::{Evaluator, Executor, Observer, evaluate_op, interpreter};
-pub use files::{AtomicFile, cache_folder, write_atomically};
+pub use files::{AtomicFile, create_like, sync_folder, write_atomically};
 pub use graph::{Block, Graph, Node, NodeId, Origin, Port, Unsupported, Uses, Value};
 pub use infer::{OperandType, result_shapes};
 pub use op::{Custom, CustomAttribute, Op};

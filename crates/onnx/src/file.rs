@@ -1,7 +1,7 @@
 //! Streams a model to a file. Weights go straight from where they lie, usually a mapped file.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::hash::Hasher;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -13,6 +13,7 @@ use rustc_hash::FxHasher;
 use umiak_ir::{AtomicFile, Context, Result, ensure, error, interrupt, write_atomically};
 
 use crate::proto::{ModelHeader, OperatorSetId, StringEntry, TensorProto, field};
+use crate::stale_data;
 
 /// What protobuf readers accept.
 const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
@@ -80,13 +81,14 @@ impl Model {
         ensure!(fits(&model), Unsupported, "the graph is over 2 GB even without its weights");
 
         let data_path = path.with_file_name(&data_name);
-        let staged = [stage(&data_path, &data)?, stage(path, &model)?];
+        let staged = [stage(&data_path, path, &data)?, stage(path, path, &model)?];
         // Otherwise one process could remove the data of a model that another has just put in place.
         let lock_path = path.with_file_name(format!(".{name}.lock"));
         let lock = File::create(&lock_path).and_then(|lock| lock.lock().map(|()| lock));
         let _lock = lock.context(|| format!("cannot lock {}", lock_path.display()))?;
+        let old_data = stale_data::data_of(path, name);
         staged.into_iter().try_for_each(AtomicFile::commit)?;
-        remove_stale_data(&data_path, name);
+        old_data.iter().for_each(|data| stale_data::remove_unless_used(data));
         Ok(vec![path.into(), data_path])
     }
 
@@ -183,27 +185,9 @@ fn write_pieces(file: &mut impl Write, pieces: &[Bytes]) -> Result<()> {
     Ok(())
 }
 
-fn stage(path: &Path, pieces: &[Bytes]) -> Result<AtomicFile> {
-    let mut file = AtomicFile::create(path)?;
-    let written = write_pieces(&mut file, pieces).and_then(|()| Ok(file.flush()?));
-    written.map(|()| file).context(|| format!("cannot write {}", path.display()))
-}
-
-/// Removes the data files of earlier versions of the model. One that stays costs only space.
-fn remove_stale_data(current: &Path, model_name: &str) {
-    let is_data = |name: &str| {
-        let fingerprint =
-            name.strip_prefix(model_name).and_then(|rest| rest.strip_prefix('.')?.strip_suffix(".data"));
-        fingerprint
-            .is_some_and(|digits| digits.len() == 16 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
-    };
-    for entry in fs::read_dir(current.with_file_name(".")).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        if Some(&*name) != current.file_name()
-            && name.to_str().is_some_and(is_data)
-            && let Err(cause) = fs::remove_file(entry.path())
-        {
-            log::warn!("cannot remove {}, which is no longer used: {cause}", entry.path().display());
-        }
-    }
+/// The file gets the mode of the `model` that is replaced, as the weights are no less private than that.
+fn stage(path: &Path, model: &Path, pieces: &[Bytes]) -> Result<AtomicFile> {
+    let mut file = AtomicFile::create_like(path, model)?;
+    write_pieces(&mut file, pieces).context(|| format!("cannot write {}", path.display()))?;
+    file.sync().map(|()| file)
 }

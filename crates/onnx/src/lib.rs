@@ -12,6 +12,7 @@ mod lower;
 mod names;
 mod proto;
 mod runtime;
+mod stale_data;
 mod writer;
 
 use std::borrow::Cow;

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
-use umiak_ir::{AtomicFile, Context, Result, ensure};
+use umiak_ir::{AtomicFile, Context, Result, create_like, ensure, sync_folder};
 
 /// Refuses an `output` that is one of `inputs` under any spelling or link, or that no file may replace.
 pub(crate) fn refuse_to_overwrite(output: &Path, inputs: &[PathBuf]) -> Result<()> {
@@ -36,8 +36,8 @@ pub(crate) fn destination(path: &Path) -> Result<PathBuf> {
 /// Writes `text` beside `path`, so that all that remains is to commit it once its companion is in place.
 pub(crate) fn stage(path: &Path, text: &str) -> Result<AtomicFile> {
     let mut file = AtomicFile::create(path)?;
-    file.write_all(text.as_bytes()).and_then(|()| file.flush()).context(|| cannot_write(path))?;
-    Ok(file)
+    file.write_all(text.as_bytes()).context(|| cannot_write(path))?;
+    file.sync().map(|()| file)
 }
 
 /// Has `write` fill each of the named files in `folder`, and replaces none until all are whole.
@@ -51,13 +51,15 @@ pub(crate) fn write_together(
         .and_then(|()| tempfile::Builder::new().prefix(".umiak-").suffix(".partial").tempdir_in(folder))
         .context(|| format!("cannot write in the folder {}", folder.display()))?;
     for (index, name) in names.iter().enumerate() {
-        let written = File::create(staging.path().join(name)).and_then(|mut file| write(index, &mut file));
+        let written = create_like(&staging.path().join(name), &folder.join(name))
+            .and_then(|mut file| write(index, &mut file).and_then(|()| file.sync_all()));
         written.context(|| cannot_write(&folder.join(name)))?;
     }
     for name in names {
         let path = folder.join(name);
         fs::rename(staging.path().join(name), &path).context(|| cannot_write(&path))?;
     }
+    sync_folder(folder);
     Ok(())
 }
 

@@ -56,6 +56,26 @@ fn new_external_data_replaces_the_old_only_once_it_is_whole() {
 }
 
 #[test]
+fn a_renamed_or_copied_model_keeps_its_data() {
+    for (name, keeps_original) in
+        [("v1.onnx", false), ("v1.onnx", true), ("backup", true), ("old/v1.onnx", false)]
+    {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model.onnx");
+        let first_data = model(1.0).save(&path, true).unwrap().remove(1);
+        fs::create_dir(folder.path().join("old")).unwrap();
+        fs::copy(&path, folder.path().join(name)).unwrap();
+        if !keeps_original {
+            fs::remove_file(&path).unwrap();
+        }
+        let second_data = model(2.0).save(&path, true).unwrap().remove(1);
+        model(3.0).save(&path, true).unwrap();
+        assert_eq!(fs::read(first_data).unwrap(), weight(1.0).bytes()[..], "{name}");
+        assert!(!second_data.exists());
+    }
+}
+
+#[test]
 fn writers_at_the_same_time_leave_a_matching_pair() {
     let folder = tempfile::tempdir().unwrap();
     let path = &folder.path().join("model.onnx");

@@ -159,3 +159,24 @@ fn of_two_conversions_at_once_one_wins_with_its_own_data() {
         assert!(alone.contains(&visible_files(&sandbox.path("out"))));
     }
 }
+
+#[test]
+fn a_replaced_file_keeps_its_mode() {
+    use std::os::unix::fs::PermissionsExt;
+
+    for (line, file) in [
+        ("convert MODEL -o out/a.onnx", "out/a.onnx"),
+        ("convert MODEL -o out/a.onnx --external-data", "out/a.onnx"),
+        ("run MODEL -i image.npy -o out", "out/output_0.npy"),
+        ("quantize MODEL --data image.npy -o out/a.umiak", "out/a.umiak"),
+    ] {
+        let sandbox = Sandbox::new();
+        fs::create_dir(sandbox.path("out")).unwrap();
+        fs::write(sandbox.path(file), "old").unwrap();
+        fs::set_permissions(sandbox.path(file), fs::Permissions::from_mode(0o600)).unwrap();
+        sandbox.line(line).succeeds();
+        for path in visible_files(&sandbox.path("out")).keys() {
+            assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600, "{line}: {path:?}");
+        }
+    }
+}

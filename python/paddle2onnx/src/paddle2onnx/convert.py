@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import umiak
-from paddle2onnx.files import refuse_to_overwrite, staged_file
+from paddle2onnx import provenance
+from paddle2onnx.files import refuse_to_overwrite, replace_file, staged_file
 
 StrPath = str | os.PathLike[str]
 Shapes = Mapping[str, Sequence[int | None]]
@@ -97,16 +98,17 @@ def convert(
     if save_file:
         refuse_to_overwrite(Path(save_file), sources)
     wants_cache = deploy_backend == "tensorrt" and bool(calibration_file)
-    converted = model.convert(
-        opset=opset_version,
-        raise_opset=bool(auto_upgrade_opset),
-        target=TARGETS[deploy_backend],
-        calibration_cache=wants_cache and model.inspect()["is_quantized"],
-        precision="fp16" if export_fp16_model else "fp32",
-        optimize=bool(enable_optimize),
-        input_shapes=input_shape_dict or {},
-        custom_ops={paddle: f"{CUSTOM_DOMAIN}.{onnx}" for paddle, onnx in custom_ops.items()},
-    )
+    options: dict[str, Any] = {
+        "opset": opset_version,
+        "raise_opset": bool(auto_upgrade_opset),
+        "target": TARGETS[deploy_backend],
+        "calibration_cache": wants_cache and model.inspect()["is_quantized"],
+        "precision": "fp16" if export_fp16_model else "fp32",
+        "optimize": bool(enable_optimize),
+        "input_shapes": {name: list(shape) for name, shape in (input_shape_dict or {}).items()},
+        "custom_ops": {paddle: f"{CUSTOM_DOMAIN}.{onnx}" for paddle, onnx in custom_ops.items()},
+    }
+    converted = model.convert(**options)
     if converted.opset != opset_version:
         log.warning("opset %d was raised to %d", opset_version, converted.opset)
     if verbose:
@@ -118,13 +120,36 @@ def convert(
             raise umiak.InputError("the calibration cache and the ONNX file need different paths")
         cache = staged_file(Path(calibration_file), converted.calibration_cache.encode(), sources)
     with cache:
-        result = _save(converted, save_file, external_file) if save_file else converted.to_bytes()
+        result = (
+            _save(model, options, converted, Path(save_file), external_file)
+            if save_file
+            else _contents(model, options, converted)
+        )
     if enable_onnx_checker:
         _check(result)
     return result if isinstance(result, bytes) else None
 
 
-def _save(converted: umiak.Onnx, path: StrPath, wanted_data_file: StrPath) -> Path:
+def write(model: umiak.Model, options: Mapping[str, Any], path: Path) -> None:
+    """Converts with the keywords of `Model.convert`, to a file that the other tools here can convert again."""
+    _save(model, options, model.convert(**options), path, "")
+
+
+def _contents(model: umiak.Model, options: Mapping[str, Any], converted: umiak.Onnx) -> bytes:
+    contents = converted.to_bytes()
+    return provenance.with_note(contents, model, options) if provenance.can_note(model) else contents
+
+
+def _save(
+    model: umiak.Model,
+    options: Mapping[str, Any],
+    converted: umiak.Onnx,
+    path: Path,
+    wanted_data_file: StrPath,
+) -> Path:
+    if provenance.can_note(model):
+        replace_file(path, _contents(model, options, converted), model.files)
+        return path
     files = converted.save(path)
     if len(files) > 1 and wanted_data_file:
         log.warning(

@@ -7,19 +7,20 @@ import sys
 from pathlib import Path
 
 import umiak
-from paddle2onnx import converted
+from paddle2onnx import converted, provenance
 from paddle2onnx.arguments import exit_status
+from paddle2onnx.convert import write
 
 
 def convert_to_fp16(source: Path, destination: Path) -> None:
     if not converted.is_onnx(source):
-        umiak.load(source).to_onnx(destination, precision="fp16")
-    elif found := converted.source_beside(source):
-        model, opset = found
-        model.to_onnx(destination, opset=opset, raise_opset=True, precision="fp16")
+        write(umiak.load(source), {"precision": "fp16"}, destination)
+    elif found := provenance.source_beside(source, converted.read(source)):
+        model, options = found
+        write(model, {**options, "precision": "fp16"}, destination)
     else:
         raise umiak.UnsupportedError(
-            f"the Paddle model that {source} came from is not beside it; give that model as "
+            f"{source} is not what paddle2onnx made of a Paddle model beside it; give that model as "
             "--input_model_path, or pass --export_fp16_model True to paddle2onnx itself"
         )
 

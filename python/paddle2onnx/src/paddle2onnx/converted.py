@@ -30,19 +30,6 @@ def read(path: Path) -> onnx.ModelProto:
     return model
 
 
-def source_beside(path: Path) -> tuple[umiak.Model, int] | None:
-    """The Paddle model in the same folder and the opset, if converting it gives exactly this file."""
-    opset = read(path).opset_import[0].version
-    for candidate in (path.with_suffix(""), path.parent):
-        try:
-            model = umiak.load(candidate)
-            if model.to_onnx(opset=opset, raise_opset=True) == path.read_bytes():
-                return model, opset
-        except umiak.Error:
-            continue
-    return None
-
-
 def fix_axes(model: onnx.ModelProto, shapes: Shapes) -> None:
     """Gives free axes of the inputs an extent. A fixed one cannot change, as the graph may rely on it."""
     inputs = {value.name: value.type.tensor_type.shape.dim for value in model.graph.input}

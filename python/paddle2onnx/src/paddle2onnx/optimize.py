@@ -9,20 +9,25 @@ from pathlib import Path
 import onnx
 
 import umiak
-from paddle2onnx import converted
+from paddle2onnx import converted, provenance
 from paddle2onnx.arguments import exit_status, shapes
-from paddle2onnx.convert import Shapes
+from paddle2onnx.convert import Shapes, write
 from paddle2onnx.files import replace_file
 
 
 def optimize(source: Path, destination: Path, input_shapes: Shapes) -> None:
     if not converted.is_onnx(source):
-        umiak.load(source).to_onnx(destination, input_shapes=input_shapes)
-    elif found := converted.source_beside(source):
-        model, opset = found
-        model.to_onnx(destination, opset=opset, raise_opset=True, input_shapes=input_shapes)
+        write(umiak.load(source), {"input_shapes": input_shapes}, destination)
+        return
+    graph = converted.read(source)
+    if found := provenance.source_beside(source, graph):
+        model, options = found
+        write(
+            model,
+            {**options, "input_shapes": {**options.get("input_shapes", {}), **input_shapes}},
+            destination,
+        )
     else:
-        graph = converted.read(source)
         converted.fix_axes(graph, input_shapes)
         inferred = onnx.shape_inference.infer_shapes(graph, data_prop=True)
         replace_file(destination, inferred.SerializeToString())
