@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import paddle
+from paddle import nn
 from paddle.static import InputSpec
 
 
@@ -52,6 +53,26 @@ class Pooled(paddle.nn.Layer):
         return self.head(features.flatten(1)), x.flatten(1)
 
 
+class Blocks(nn.Layer):
+    """A layer for most of the rewrite rules that run before quantizing."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2D(1, 8, 3, stride=2), nn.BatchNorm2D(8), nn.ReLU())
+        self.depthwise = nn.Sequential(nn.Conv2D(8, 8, 3, padding=1, groups=8), nn.Hardswish())
+        self.wide, self.narrow = nn.Conv2D(8, 8, 3, padding=1), nn.Conv2D(8, 8, 1)
+        self.gate = nn.Sequential(nn.AdaptiveAvgPool2D(1), nn.Conv2D(8, 8, 1), nn.Hardsigmoid())
+        self.up = nn.Sequential(nn.Pad2D(1), nn.Conv2D(8, 8, 3), nn.Silu(), nn.Conv2DTranspose(8, 8, 2, 2))
+        self.encoder = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, activation="gelu")
+        self.head = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 20))
+
+    def forward(self, image):
+        x = self.depthwise(self.stem(image)) * 1.5 + 0.1
+        x = self.wide(x) + self.narrow(x)
+        x = self.up(x + x * self.gate(x))
+        return self.head(self.encoder(x.flatten(2).transpose([0, 2, 1])).mean(1))
+
+
 def save(name, model, *specs):
     model = paddle.jit.to_static(model, list(specs), full_graph=True)
     paddle.jit.save(model, str(Path(__file__).with_name(name)))
@@ -73,3 +94,10 @@ config = paddle.inference.Config(stem + ".json", stem + ".pdiparams")
 config.disable_mkldnn()
 x = paddle.randn([2, 3, 13, 10])
 np.savez(stem + ".npz", x=x.numpy(), scores=paddle.inference.create_predictor(config).run([x])[0].numpy())
+
+# `blocks-v1.umiak` is this model, as release 0.1.0 quantized it, and is never made again. `blocks-v1.npy` is
+# what that release then computed from `examples/stripes/image.npy`.
+paddle.seed(0)
+blocks = Blocks()
+blocks.eval()
+save("blocks", blocks, InputSpec([None, 1, None, None], name="image"))

@@ -3,6 +3,7 @@
 //! [`optimize`] applies the rewrite rules, [`to_half`] converts a graph to FP16, and [`legalize`]
 //! lowers the operators that a back end lacks, by its own rewrites or a shared [`decomposition`].
 
+mod analysis;
 mod blocked;
 mod decompose;
 mod half;
@@ -17,7 +18,8 @@ mod rules;
 #[cfg(test)]
 mod testing;
 
+pub use analysis::{Columns, batching_obstacle};
 pub use decompose::{decompose, decomposition};
 pub use half::{HalfOptions, to_half};
 pub use legalize::legalize;
-pub use optimize::{OptimizeOptions, Target, optimize};
+pub use optimize::{OptimizeOptions, Target, fold_for_quantization, optimize};

@@ -3,6 +3,7 @@
 use umiak_ir::{Graph, Result};
 
 use crate::report::Report;
+use crate::rewriter::Rule;
 use crate::{blocked, loops, rewriter, rules};
 
 /// Real models settle in three or four rounds. The bound keeps the time linear for any graph.
@@ -30,24 +31,51 @@ pub fn optimize(graph: &Graph, options: &OptimizeOptions) -> Result<Graph> {
     Ok(optimized)
 }
 
+/// As [`optimize`], with the fixed set of rules that a stored quantization plan relies on.
+pub fn fold_for_quantization(graph: &Graph) -> Result<Graph> {
+    let rules = rules::SHARED.iter().filter(|rule| rules::BEFORE_QUANTIZATION.contains(&rule.name));
+    let mut report = Report::default();
+    let folded = settle(graph, &Vec::from_iter(rules), &mut report)?;
+    report.log();
+    Ok(folded)
+}
+
 pub(crate) fn optimize_with_report(graph: &Graph, options: &OptimizeOptions) -> Result<(Graph, Report)> {
     let mut report = Report::default();
     let own_rules = match options.target {
         Target::Any => &[],
         Target::OnnxRuntime => rules::ONNX_RUNTIME,
     };
-    let rules: Vec<_> = rules::SHARED.iter().chain(own_rules).collect();
-    let mut graph = rewriter::sweep(graph, &rules, &mut report)?;
-    for _ in 1..MAX_ROUNDS {
-        let before = (report.total(), graph.all_nodes().len());
-        graph = loops::sweep(graph, &mut report)?;
-        graph = rewriter::sweep(&graph, &rules, &mut report)?;
-        if before == (report.total(), graph.all_nodes().len()) {
-            break;
-        }
-    }
+    let mut graph = settle(graph, &Vec::from_iter(rules::SHARED.iter().chain(own_rules)), &mut report)?;
     if options.target == Target::OnnxRuntime {
         graph = blocked::pad_channels(graph, &mut report)?;
     }
     Ok((graph, report))
+}
+
+/// Applies the rules, and those for loops, until none fires.
+fn settle(graph: &Graph, rules: &[&Rule], report: &mut Report) -> Result<Graph> {
+    let mut graph = rewriter::sweep(graph, rules, report)?;
+    for _ in 1..MAX_ROUNDS {
+        let before = (report.total(), graph.all_nodes().len());
+        graph = loops::sweep(graph, report)?;
+        graph = rewriter::sweep(&graph, rules, report)?;
+        if before == (report.total(), graph.all_nodes().len()) {
+            break;
+        }
+    }
+    Ok(graph)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rules_of_stored_plans_are_all_there_in_their_order() {
+        let names = rules::SHARED.iter().map(|rule| rule.name);
+        assert!(
+            names.filter(|name| rules::BEFORE_QUANTIZATION.contains(name)).eq(rules::BEFORE_QUANTIZATION)
+        );
+    }
 }

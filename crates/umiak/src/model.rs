@@ -84,10 +84,10 @@ impl Model {
 
     /// The graph as Paddle computes it, with no rewrites but those that Umiak's own quantization needs.
     pub(crate) fn import(&self, options: &Options) -> Result<Graph> {
-        let graph = umiak_paddle::import(&self.program, &import_options(options)?)?;
+        let importing = import_options(options)?;
         let graph = match &self.quantization {
-            Some(quantization) => quantization.apply(&graph, options)?,
-            None => graph,
+            Some(quantization) => quantization.apply(&self.program, &importing)?,
+            None => umiak_paddle::import(&self.program, &importing)?,
         };
         uint8::prepend(graph, &options.uint8_inputs, &self.input_names())
     }

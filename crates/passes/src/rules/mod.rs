@@ -66,6 +66,35 @@ pub const SHARED: &[Rule] = &[
     rule!(layout::drop_expand_before_broadcast, Op::Binary(_) | Op::Where),
 ];
 
+/// The rules that stored quantized models were calibrated after. Their plans name the layers and tensors
+/// that these leave, so none may be added, removed or made to match otherwise without a new file version.
+pub const BEFORE_QUANTIZATION: [&str; 24] = [
+    "fold_affine_into_conv",
+    "fold_affine_into_next_conv",
+    "fold_pad_into_conv",
+    "merge_parallel_convs",
+    "merge_consecutive_convs",
+    "fold_affine_into_matmul",
+    "fold_affine_into_next_matmul",
+    "merge_consecutive_matmuls",
+    "fold_affine_into_norm",
+    "recognize_norm",
+    "recognize_gated_activation",
+    "recognize_hard_sigmoid",
+    "recognize_clip",
+    "recognize_leaky_relu",
+    "recognize_attention",
+    "merge_affines",
+    "factor_residual_gate",
+    "sink_transpose",
+    "sink_squeeze",
+    "merge_views",
+    "pad_without_unit_axes",
+    "squeeze_instead_of_gather",
+    "merge_casts",
+    "drop_expand_before_broadcast",
+];
+
 /// On the CPU, adding a bias and splitting a result are passes over memory of their own. GPU back ends
 /// get both for free, and prefer one wide projection.
 pub const ONNX_RUNTIME: &[Rule] = &[

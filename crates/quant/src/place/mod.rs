@@ -22,7 +22,7 @@ pub enum Target {
     TensorRt,
     /// Each integer kernel needs an int32 bias and a quantized result. Activations are unsigned.
     OnnxRuntime,
-    /// As for ONNX Runtime, but signed, and with every tensor quantized whose range is known.
+    /// As for ONNX Runtime, but signed.
     Rknn,
 }
 
@@ -39,7 +39,8 @@ impl From<Target> for PlaceOptions {
     }
 }
 
-/// Folds affines into quantized weights, and adds the quantization that the target needs.
+/// Folds affines into quantized weights, and adds the quantization that the target needs, as far as
+/// that changes no result or the tensor has a calibrated [`Graph::range`].
 pub fn place(graph: Graph, options: PlaceOptions) -> Result<Graph> {
     if !graph.all_nodes().iter().any(|node| matches!(node.op, Op::Dequantize { .. })) {
         return Ok(graph);

@@ -1,6 +1,10 @@
 //! Choosing which further tensors to quantize, and with what step.
+//!
+//! Rounding a tensor is free of consequence only if it is on that grid already, or if all its readers
+//! would round it alike. Anything else needs a range from Umiak's own calibration, which has measured
+//! what the rounding costs. The ranges that Paddle's tools record are often those of another tensor.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use umiak_ir::{
     Activation, Binary, DType, Graph, Interpolation, Node, Op, PoolKind, Reduction, Role, Uses, Value,
 };
@@ -15,6 +19,8 @@ pub(super) struct Sites<'a> {
     uses: Uses,
     /// The step with which the model itself quantizes a value, at once or after only moving its elements.
     later_steps: FxHashMap<Value, f32>,
+    /// The values for which that step is the one that every reader rounds with.
+    always_rounded: FxHashSet<Value>,
     steps: FxHashMap<Value, f32>,
 }
 
@@ -52,10 +58,12 @@ impl<'a> Sites<'a> {
             graph,
             uses: graph.uses(),
             later_steps: FxHashMap::default(),
+            always_rounded: FxHashSet::default(),
             steps: FxHashMap::default(),
         };
         let nodes = graph.all_nodes();
         nodes.iter().rev().for_each(|node| sites.note_later_step(node));
+        nodes.iter().rev().for_each(|node| sites.note_if_always_rounded(node));
         for node in nodes {
             if commutes_with_rounding(&node.op) {
                 sites.pass_step_on(node);
@@ -63,9 +71,6 @@ impl<'a> Sites<'a> {
                 sites.around_fused_residual(node);
             } else {
                 sites.after_integer_kernel(node);
-            }
-            if target == Target::Rknn {
-                sites.wherever_known(node);
             }
         }
         sites
@@ -88,6 +93,26 @@ impl<'a> Sites<'a> {
         }
     }
 
+    fn note_if_always_rounded(&mut self, node: &Node) {
+        let Some((&value, step)) =
+            node.outputs.first().and_then(|out| Some((out, *self.later_steps.get(out)?)))
+        else {
+            return;
+        };
+        let rounds_alike = |reader: &Node| {
+            let passes_on = commutes_with_rounding(&reader.op)
+                && self.always_rounded.contains(&reader.output())
+                && self.later_steps[&reader.output()] == step;
+            let is_data = reader.operands(Role::Data).any(|operand| operand == value);
+            is_data
+                && (passes_on || reader.op == Op::Shape || quantize_step(self.graph, reader) == Some(step))
+        };
+        let mut readers = self.uses.readers(value).iter().map(|&reader| self.graph.node(reader));
+        if !self.uses.is_result(value) && readers.all(rounds_alike) {
+            self.always_rounded.insert(value);
+        }
+    }
+
     /// Pooling, reshaping and joining then work on levels.
     fn pass_step_on(&mut self, node: &Node) {
         let steps: Option<Vec<_>> =
@@ -95,7 +120,10 @@ impl<'a> Sites<'a> {
         let Some(steps) = steps else { return };
         let shared = steps.iter().all(|&step| step == steps[0]).then_some(steps[0]);
         let later = self.later_steps.get(&node.output()).copied();
-        self.add(node.output(), if steps.len() > 1 { later.or(shared) } else { shared });
+        if steps.len() > 1 {
+            self.add(node.output(), later);
+        }
+        self.add_unchecked(node.output(), shared);
     }
 
     /// For runtimes whose integer kernels give levels.
@@ -140,14 +168,6 @@ impl<'a> Sites<'a> {
         self.add(result, self.later_steps.get(&result).copied());
     }
 
-    fn wherever_known(&mut self, node: &Node) {
-        let Some(&result) = node.outputs.first() else { return };
-        let is_fused_on = self.after(result, |op| rectifier_bound(op).is_some()) != result;
-        if !is_fused_on && !matches!(node.op, Op::Dequantize { .. }) {
-            self.add(result, self.best_step(result));
-        }
-    }
-
     /// The result of the only reader of `value` if that `is_fused`, else `value`.
     fn after(&self, value: Value, is_fused: impl Fn(&Op) -> bool) -> Value {
         self.sole_reader(value).filter(|reader| is_fused(&reader.op)).map_or(value, Node::output)
@@ -163,24 +183,33 @@ impl<'a> Sites<'a> {
 
     /// The model's own step, or else one from the narrowest range that is known to be enough.
     fn best_step(&self, value: Value) -> Option<f32> {
-        let rectifier = self
-            .graph
-            .producer(value)
-            .and_then(|node| Some((node.inputs.first()?, rectifier_bound(&node.op)?)));
-        let recorded = self.graph.range(value).or_else(|| self.graph.range(*rectifier?.0));
+        let bound = self.graph.producer(value).and_then(|node| rectifier_bound(&node.op));
         let saturation = self.sole_reader(value).and_then(|reader| match reader.op {
             Op::Activation(Activation::HardSigmoid { slope, offset }) => {
                 Some(offset.max(1.0 - offset) / slope.abs())
             }
             _ => None,
         });
-        let ranges = [recorded, saturation, rectifier.map(|(_, bound)| bound)];
+        let ranges = [self.calibrated_range(value), saturation, bound];
         let narrowest = ranges.into_iter().flatten().filter_map(step_for).min_by(f32::total_cmp);
         self.later_steps.get(&value).copied().or(narrowest)
     }
 
-    /// A block's results keep their precision.
+    fn calibrated_range(&self, value: Value) -> Option<f32> {
+        let rectifier = self.graph.producer(value).filter(|node| rectifier_bound(&node.op).is_some());
+        self.graph.range(value).or_else(|| self.graph.range(rectifier?.inputs[0]))
+    }
+
+    /// Declines a step that would change the model's results, unless calibration has allowed for it.
     fn add(&mut self, value: Value, step: Option<f32>) {
+        let is_exact = self.always_rounded.contains(&value) && self.later_steps.get(&value) == step.as_ref();
+        if is_exact || self.calibrated_range(value).is_some() {
+            self.add_unchecked(value, step);
+        }
+    }
+
+    /// A block's results keep their precision.
+    fn add_unchecked(&mut self, value: Value, step: Option<f32>) {
         let is_made_here =
             self.graph.producer(value).is_some_and(|node| node.blocks.is_empty() && node.output() == value);
         if let Some(step) = step.filter(|_| is_made_here && self.graph.dtype(value) == DType::F32)

@@ -127,7 +127,7 @@ fn every_target_gives_a_layers_result_to_within_one_step() {
 }
 
 /// A stem with pooling, a residual block, and a last layer.
-fn residual_network() -> Graph {
+fn residual_network(is_calibrated: bool) -> Graph {
     graph_of(|net, x| {
         let stem = net.quantized_conv(x, 0.016, 1)?;
         let stem = net.b.relu(stem)?;
@@ -135,7 +135,11 @@ fn residual_network() -> Graph {
             .b
             .op(Op::Pool { kind: PoolKind::Max, window: Window::plain(&[2, 2]), ceil: false }, &[stem])?;
         let branch = net.quantized_conv(pooled, 0.04, 1)?;
-        net.b.set_range(branch, 12.0);
+        if is_calibrated {
+            for (value, range) in [(stem, 5.08), (pooled, 5.08), (branch, 12.0)] {
+                net.b.set_range(value, range);
+            }
+        }
         let sum = net.b.add(branch, pooled)?;
         let sum = net.b.relu(sum)?;
         net.quantized_conv(sum, 0.1, 1)
@@ -144,25 +148,46 @@ fn residual_network() -> Graph {
 
 #[test]
 fn the_exact_target_adds_nothing() {
-    let graph = residual_network();
+    let graph = residual_network(true);
     assert_eq!(operators(&placed(&graph, Target::Exact)), operators(&graph));
 }
 
 #[test]
+fn without_calibration_no_target_rounds_what_the_model_leaves_in_float() {
+    // The residual is far larger than the range with which its other reader rounds it.
+    let clipped_residual = graph_of(|net, x| {
+        let stem = net.quantized_conv(x, 0.016, 1)?;
+        let stem = net.b.activation(Activation::Clip { min: 0.0, max: 6.0 }, stem)?;
+        let branch = net.quantized_conv(stem, 0.001, 1)?;
+        net.b.add(branch, stem)
+    });
+    let gate = graph_of(|net, x| {
+        let y = net.quantized_conv(x, 0.016, 1)?;
+        net.b.activation(Activation::HardSigmoid { slope: 0.2, offset: 0.5 }, y)
+    });
+    for graph in [residual_network(false), clipped_residual, gate] {
+        for target in TARGETS {
+            let worst = difference(&graph, &placed(&graph, target));
+            assert!(worst < 1e-5, "{target:?} is off by {worst}: {}", operators(&placed(&graph, target)));
+        }
+    }
+}
+
+#[test]
 fn tensorrt_gets_quantized_residuals_and_float_biases() {
-    let graph = placed(&residual_network(), Target::TensorRt);
+    let graph = placed(&residual_network(true), Target::TensorRt);
     assert_eq!(operators(&graph), "Q DQ Conv Relu Q DQ Pool Q DQ Conv Add Relu Q DQ Conv");
     assert_eq!((stored_types(&graph, 1), stored_types(&graph, 2)), (vec![DType::I8; 3], vec![DType::F32; 3]));
-    assert!(difference(&graph, &residual_network()) < 0.2);
+    assert!(difference(&graph, &residual_network(true)) < 0.2);
 }
 
 #[test]
 fn onnx_runtime_gets_signed_weights_only_after_levels_below_128() {
-    let graph = placed(&residual_network(), Target::OnnxRuntime);
+    let graph = placed(&residual_network(true), Target::OnnxRuntime);
     assert_eq!(operators(&graph), "Q DQ Conv Q Min DQ Pool Q DQ Conv Q DQ Add Q Min DQ Conv");
     assert_eq!(stored_types(&graph, 1), [DType::U8, DType::I8, DType::I8]);
     assert_eq!(stored_types(&graph, 2), [DType::I32, DType::I32, DType::F32]);
-    assert!(difference(&graph, &residual_network()) < 0.3);
+    assert!(difference(&graph, &residual_network(true)) < 0.3);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use umiak_ir::{Builder, Evaluator, Executor, Graph, Node, Op, Rebuild, Result, Tensor, Value, Verbatim};
+use umiak_passes::Columns;
 
 use super::plan::candidates;
 use super::ranges::observe;
@@ -19,20 +20,23 @@ struct Squares {
 }
 
 impl Squares {
-    /// A result of another shape counts as all wrong.
-    fn add(&mut self, actual: &Tensor, expected: &Tensor) {
-        let is_comparable = actual.shape() == expected.shape();
-        let (actual, expected) = (actual.values::<f32>(), expected.values::<f32>());
-        for (index, &wanted) in expected.iter().enumerate().filter(|(_, wanted)| wanted.is_finite()) {
-            let found = if is_comparable { actual[index] } else { 0.0 };
-            self.difference += f64::from(found - wanted).powi(2);
-            self.expected += f64::from(wanted).powi(2);
-        }
+    fn add(&mut self, [found, wanted]: [f32; 2]) {
+        self.difference += f64::from(found - wanted).powi(2);
+        self.expected += f64::from(wanted).powi(2);
     }
 
     fn relative(self) -> f64 {
         let ratio = (self.difference / self.expected.max(f64::MIN_POSITIVE)).sqrt();
         if ratio.is_nan() { f64::INFINITY } else { ratio }
+    }
+}
+
+/// Shows `see` each finite expected element and the actual one. A result of another shape is all wrong.
+fn pairs(actual: &Tensor, expected: &Tensor, mut see: impl FnMut(usize, [f32; 2])) {
+    let is_comparable = actual.shape() == expected.shape();
+    let (actual, expected) = (actual.values::<f32>(), expected.values::<f32>());
+    for (position, &wanted) in expected.iter().enumerate().filter(|(_, wanted)| wanted.is_finite()) {
+        see(position, [if is_comparable { actual[position] } else { 0.0 }, wanted]);
     }
 }
 
@@ -58,7 +62,8 @@ pub(super) fn layer_errors(
         if let Some(layer) = by_output.get(&value)
             && let Some(rounded) = run_quantized(graph, layer, plan, &seen)?
         {
-            squares.entry(&layer.origin.output).or_default().add(&rounded, tensor);
+            let squares = squares.entry(&layer.origin.output).or_default();
+            pairs(&rounded, tensor, |_, pair| squares.add(pair));
         }
         if operands.contains(&value) {
             seen.insert(value, tensor.clone());
@@ -112,31 +117,41 @@ impl<'a> OutputError<'a> {
         Ok(Self { graph, runs })
     }
 
-    /// The relative error of the worst output, over all samples.
-    pub fn of(&self, plan: &Plan) -> Result<f64> {
-        self.measure(plan, self.runs.iter())
+    /// The relative error of the worst output over all samples, for the worst target, as each rounds other
+    /// tensors. Once it is above `enough`, no further target is tried.
+    pub fn of(&self, plan: &Plan, enough: f64) -> Result<f64> {
+        let mut worst = 0.0f64;
+        for target in [Target::OnnxRuntime, Target::TensorRt, Target::Exact] {
+            if worst <= enough {
+                worst = worst.max(self.measure(plan, target, self.runs.iter())?);
+            }
+        }
+        Ok(worst)
     }
 
-    /// As [`Self::of`], on a few samples.
+    /// As [`Self::of`], on a few samples and for the target that rounds most often.
     pub fn estimate(&self, plan: &Plan) -> Result<f64> {
-        self.measure(plan, few_of(&self.runs))
+        self.measure(plan, Target::OnnxRuntime, few_of(&self.runs))
     }
 
     fn measure<'r>(
         &self,
         plan: &Plan,
+        target: Target,
         runs: impl Iterator<Item = &'r (&'r Vec<Tensor>, Vec<Tensor>)>,
     ) -> Result<f64> {
-        // Of the usual targets, this one rounds most often.
-        let evaluator = Evaluator::new(place(plan.apply(&self.graph)?, Target::OnnxRuntime.into())?);
-        let mut squares = vec![Squares::default(); self.graph.outputs().len()];
+        let evaluator = Evaluator::new(place(plan.apply(&self.graph)?, target.into())?);
+        // By output and group of columns, so that coordinates do not drown scores.
+        let mut squares = vec![Vec::new(); self.graph.outputs().len()];
         for (sample, expected) in runs {
-            for ((squares, actual), expected) in squares.iter_mut().zip(evaluator.run(sample)?).zip(expected)
-            {
-                squares.add(&actual, expected);
+            let outputs = self.graph.outputs().iter().zip(evaluator.run(sample)?).zip(expected);
+            for (groups, ((port, actual), expected)) in squares.iter_mut().zip(outputs) {
+                let columns = Columns::of(&self.graph, port.value, expected.shape());
+                groups.resize(groups.len().max(columns.group_count()), Squares::default());
+                pairs(&actual, expected, |position, pair| groups[columns.group_of(position)].add(pair));
             }
         }
-        Ok(squares.into_iter().map(Squares::relative).fold(0.0, f64::max))
+        Ok(squares.into_iter().flatten().map(Squares::relative).fold(0.0, f64::max))
     }
 }
 

@@ -17,11 +17,11 @@ pub use self::ranges::Method;
 /// Is told the name of a stage, how many of its steps are done, and how many it has.
 pub type Progress<'a> = dyn FnMut(&'static str, usize, usize) + 'a;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct CalibrateOptions {
     pub method: Method,
     /// Leaves the most sensitive layers in float, until the outputs' relative error is at most this.
-    pub max_error: Option<f64>,
+    pub max_error: f64,
 }
 
 /// Errors are relative: the norm of the difference from the float result, over that result's norm.
@@ -32,7 +32,7 @@ pub struct LayerReport {
     pub operator: String,
     /// Of the layer's own result, on exact inputs.
     pub error: f64,
-    /// Of the model's outputs, when no other layer is quantized. Measured only for a `max_error`.
+    /// Of the model's outputs, when no other layer is quantized. Measured only if some must stay in float.
     pub sensitivity: Option<f64>,
     pub is_quantized: bool,
 }
@@ -42,7 +42,7 @@ pub struct Calibration {
     pub plan: Plan,
     /// In execution order.
     pub layers: Vec<LayerReport>,
-    /// The relative error of the quantized model's outputs on the samples.
+    /// The relative error of the quantized model's outputs on the samples, for the worst target.
     pub error: f64,
 }
 
@@ -53,16 +53,13 @@ pub fn calibrate(
     options: CalibrateOptions,
     progress: &mut Progress,
 ) -> Result<Calibration> {
-    ensure!(
-        options.max_error.is_none_or(|most| most >= 0.0),
-        Input,
-        "the largest error must be zero or more"
-    );
+    ensure!(options.max_error >= 0.0, Input, "the largest error must be zero or more");
     let mut plan = full_plan(graph, samples, options.method, progress)?;
     let mut layers = layer_errors(graph, &plan, samples, progress)?;
     let output_error = OutputError::new(graph, samples, progress)?;
-    let mut error = output_error.of(&plan)?;
-    if let Some(most) = options.max_error.filter(|&most| error > most) {
+    let most = options.max_error;
+    let mut error = output_error.of(&plan, most)?;
+    if error > most {
         measure_sensitivities(&output_error, &plan, &mut layers, progress)?;
         (plan, error) = most_layers_within(&output_error, &plan, &layers, most, progress)?;
     }
@@ -92,11 +89,13 @@ fn full_plan(
         "the model has no float32 convolution or matmul with constant weights"
     );
     let mut plan = ranges::measure(graph, &layers, samples, method, progress)?;
-    plan.layers = layers
-        .iter()
-        .filter(|layer| plan.input_step(graph, layer).is_some())
-        .map(|layer| layer.origin.output.clone())
-        .collect();
+    plan.layers = layers.iter().map(|layer| layer.origin.output.clone()).collect();
+    // One operator may hold several layers, and they are quantized together or not at all.
+    for layer in &layers {
+        if plan.input_step(graph, layer).is_none() {
+            plan.layers.remove(&layer.origin.output);
+        }
+    }
     ensure!(!plan.layers.is_empty(), Input, "the samples give every layer only zeros");
     Ok(plan)
 }
@@ -132,7 +131,7 @@ fn most_layers_within(
     for round in 0..rounds {
         let middle = enough.midpoint(too_many);
         if middle > enough {
-            match error.of(&least_sensitive(middle))? {
+            match error.of(&least_sensitive(middle), most)? {
                 measured if measured <= most => (enough, error_of_enough) = (middle, measured),
                 _ => too_many = middle,
             }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use umiak_ir::{Builder, DType, Graph, Node, Op, Result, Tensor, Value, bail};
+use umiak_ir::{Builder, DType, Graph, Node, Op, Result, Tensor, Value, bail, ensure, error};
 
 use super::channels::{corrected_bias, equalize};
 use crate::cache::with_ranges;
 use crate::layer::{channel_axes, is_depthwise, round_trip};
 use crate::weight::{Weight, step_for};
 
-/// It refers to a model by Paddle's names alone, so it outlives changes to the rewrite rules.
+/// It refers to a model by Paddle's names, as `umiak_passes::fold_for_quantization` leaves them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Plan {
@@ -38,10 +38,22 @@ impl Plan {
         Ok(())
     }
 
-    /// A layer of the plan that the optimized float graph lacks.
-    pub fn absent_layer(&self, graph: &Graph) -> Option<&String> {
-        let present: BTreeSet<_> = candidates(graph).into_iter().map(|layer| &layer.origin.output).collect();
-        self.layers.iter().find(|layer| !present.contains(layer))
+    /// Refuses an optimized float graph in which some part of the plan would have no effect.
+    pub fn check_fit(&self, graph: &Graph) -> Result<()> {
+        let layers = candidates(graph);
+        let names: BTreeSet<_> = layers.iter().map(|layer| &layer.origin.output).collect();
+        if let Some(name) = self.layers.iter().find(|name| !names.contains(name)) {
+            bail!(Model, "the model has no layer `{name}` to quantize");
+        }
+        let input_of =
+            |layer: &&Node| Some((tensor_name(graph, layer.inputs[0])?, input_channels(graph, layer)?));
+        let inputs: BTreeSet<_> = layers.iter().filter_map(input_of).collect();
+        for (name, numbers) in self.channel_ranges.iter().chain(&self.channel_means) {
+            let channels = numbers.len();
+            let is_read = inputs.contains(&(name.clone(), channels));
+            ensure!(is_read, Model, "no convolution of the model reads `{name}` with {channels} channels");
+        }
+        Ok(())
     }
 
     /// Quantizes the optimized float graph. Weights get a step for each output channel.
@@ -52,13 +64,7 @@ impl Plan {
             }
             let operands = r.mapped_all(&node.inputs)?;
             let result = self.quantized_layer(r, graph, node, operands)?;
-            if result.is_none() {
-                log::warn!(
-                    "{} stays in float, as its input has no range; quantize the model again",
-                    node.origin
-                );
-            }
-            Ok(result)
+            result.ok_or_else(|| error!(Model, "the input of {} has no range", node.origin)).map(Some)
         })
     }
 

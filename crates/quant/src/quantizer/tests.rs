@@ -27,7 +27,7 @@ fn calibrated(graph: &Graph, method: Method, max_error: Option<f64>) -> Result<C
     calibrate(
         graph,
         &Vec::from_iter((10..14).map(sample)),
-        CalibrateOptions { method, max_error },
+        CalibrateOptions { method, max_error: max_error.unwrap_or(f64::INFINITY) },
         &mut |_, _, _| (),
     )
 }

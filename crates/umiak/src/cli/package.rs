@@ -7,7 +7,6 @@ use umiak_ir::{Result, error};
 use super::arguments::CompileArguments;
 use super::build::EngineArguments;
 use super::terminal;
-use crate::Model;
 use crate::triton::{Package, Runtime};
 
 const EXAMPLES: &str = "\
@@ -48,7 +47,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<()> {
     let (model, options) = arguments.compile.open()?;
     let engine = arguments.engine.options();
-    let name = arguments.name.or_else(|| folder_name(&model));
+    let name = arguments.name.or_else(|| model.default_name());
     let package = Package {
         name: name.ok_or_else(|| error!(Input, "give the model a --name"))?,
         max_batch_size: arguments.max_batch_size.into(),
@@ -59,15 +58,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
         },
     };
     let (folder, batch) = model.package(&arguments.output, &options, &package)?;
-    let batching = if batch == 0 { "no batching".into() } else { format!("batches of up to {batch}") };
+    let batching = match batch {
+        None => "your edits to config.pbtxt kept".into(),
+        Some(0) => "no batching".into(),
+        Some(most) => format!("batches of up to {most}"),
+    };
     terminal::summary(format!("wrote {}, with {batching}", folder.display()));
     Ok(())
-}
-
-/// The name of the folder or archive that the model lies in.
-fn folder_name(model: &Model) -> Option<String> {
-    let file = model.files().first()?.canonicalize().ok()?;
-    let is_archive = file.extension().is_some_and(|extension| extension == "tar");
-    let name = if is_archive { file.file_stem()? } else { file.parent()?.file_name()? };
-    name.to_str().map(String::from)
 }

@@ -38,7 +38,7 @@ pub struct Arguments {
     /// The percentage of each tensor's magnitudes that its range covers [default: 99.99]
     #[arg(long, value_name = "PERCENT")]
     percentile: Option<f64>,
-    /// Leave the most sensitive layers in float, until the outputs' relative error is at most this
+    /// Leave the most sensitive layers in float, until the outputs' relative error is at most this [default: 0.05]
     #[arg(long, value_name = "ERROR")]
     max_error: Option<f64>,
     /// The weights file, if it is not named like the graph file
@@ -64,7 +64,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let written = quantized.save(&arguments.output)?;
 
     if arguments.json {
-        terminal::print_json(&json!({ "error": quantized.error(), "layers": quantized.layers() }))?;
+        terminal::print_json(
+            &json!({ "error": quantized.error(), "fit": quantized.is_fit(), "layers": quantized.layers() }),
+        )?;
     } else {
         terminal::print(report(&quantized))?;
     }
@@ -76,6 +78,16 @@ pub fn run(arguments: Arguments) -> Result<()> {
         all - in_int8,
         samples.len()
     ));
+    let bound = percent(Quantized::ACCEPTABLE_ERROR);
+    if quantized.is_fit() {
+        terminal::summary(format!(
+            "fit to ship: within {bound} of the float model, on inputs like the samples"
+        ));
+    } else if in_int8 == 0 {
+        log::warn!("not fit to ship: no layer can be INT8 within the bound, so use the float model");
+    } else {
+        log::warn!("not fit to ship: the outputs are off by more than {bound}; lower --max-error");
+    }
     Ok(())
 }
 

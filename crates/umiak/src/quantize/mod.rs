@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Serialize;
-use umiak_ir::{Graph, Result};
-use umiak_passes::OptimizeOptions;
+use umiak_ir::{ErrorKind, Graph, Result, error};
+use umiak_paddle::{ImportOptions, Program};
+use umiak_passes::fold_for_quantization;
 use umiak_quant::{CalibrateOptions, Method, Plan};
 
 pub(crate) use self::file::{is_stored_model, open};
@@ -38,7 +39,8 @@ pub struct QuantizeOptions {
     pub calibration: Calibration,
     /// For [`Calibration::Percentile`]. The default is 99.99.
     pub percentile: f64,
-    /// Leaves the most sensitive layers in float, until [`Quantized::error`] is at most this.
+    /// Leaves the most sensitive layers in float, until [`Quantized::error`] is at most this. `None` is
+    /// [`Quantized::ACCEPTABLE_ERROR`], and infinity quantizes every layer.
     pub max_error: Option<f64>,
 }
 
@@ -83,23 +85,23 @@ pub(crate) struct Quantization {
 }
 
 impl Quantization {
-    /// Quantizes the float program's graph.
-    pub fn apply(&self, imported: &Graph, options: &Options) -> Result<Graph> {
-        let graph = with_layers_folded(imported)?;
+    /// Quantizes the program's graph, exactly as the plan says or not at all.
+    pub fn apply(&self, program: &Program, options: &ImportOptions) -> Result<Graph> {
+        let graph = fold_for_quantization(&umiak_paddle::import(program, options)?)?;
+        let mut fit = self.plan.check_fit(&graph);
         // A cut, or a shape that decides a branch, leaves layers out on purpose.
-        let is_whole = options.outputs.is_empty() && options.input_shapes.is_empty();
-        if let Some(layer) = self.plan.absent_layer(&graph).filter(|_| is_whole) {
-            log::warn!(
-                "the model has no layer `{layer}` to quantize, so one may stay in float; quantize it again"
-            );
+        if fit.is_err() && !(options.outputs.is_empty() && options.input_shapes.is_empty()) {
+            let whole = umiak_paddle::import(program, &ImportOptions::default())?;
+            fit = self.plan.check_fit(&fold_for_quantization(&whole)?);
         }
-        self.plan.apply(&graph)
+        fit.and_then(|()| self.plan.apply(&graph)).map_err(|cause| match cause.kind() {
+            ErrorKind::Model => {
+                let file = self.files.first().map(|file| format!("{}: ", file.display())).unwrap_or_default();
+                error!(Model, "{file}the quantization plan does not fit: {cause}; quantize the model again")
+            }
+            _ => cause,
+        })
     }
-}
-
-/// Weights are rounded after batch norms and parallel branches have been folded into them.
-fn with_layers_folded(imported: &Graph) -> Result<Graph> {
-    umiak_passes::optimize(imported, &OptimizeOptions::default())
 }
 
 impl Model {
@@ -120,14 +122,16 @@ impl Model {
         options: &QuantizeOptions,
         mut progress: impl FnMut(&str, usize, usize),
     ) -> Result<Quantized> {
-        let graph = with_layers_folded(&self.import(&Options::default())?)?;
+        // Weights are rounded after batch norms and parallel branches have been folded into them.
+        let graph = fold_for_quantization(&self.import(&Options::default())?)?;
         let samples = Signature::new(self, &graph).arrange_samples(samples)?;
         let method = match options.calibration {
             Calibration::MinMax => Method::MinMax,
             Calibration::Percentile => Method::Percentile(options.percentile),
             Calibration::Mse => Method::Mse,
         };
-        let options = CalibrateOptions { method, max_error: options.max_error };
+        let max_error = options.max_error.unwrap_or(Quantized::ACCEPTABLE_ERROR);
+        let options = CalibrateOptions { method, max_error };
         let result = umiak_quant::calibrate(&graph, &samples, options, &mut |stage, done, all| {
             progress(stage, done, all)
         })?;
@@ -146,6 +150,9 @@ impl Model {
 }
 
 impl Quantized {
+    /// The largest [`Self::error`] of a model that [is fit to ship](Self::is_fit).
+    pub const ACCEPTABLE_ERROR: f64 = 0.05;
+
     /// The model, which converts, builds and runs like any other.
     pub fn model(&self) -> &Model {
         &self.model
@@ -160,6 +167,11 @@ impl Quantized {
     /// labels and detections are, it is that of the scores behind the decision.
     pub fn error(&self) -> f64 {
         self.error
+    }
+
+    /// Whether it is worth shipping: some layer is quantized, and the error is acceptable.
+    pub fn is_fit(&self) -> bool {
+        self.error <= Self::ACCEPTABLE_ERROR && self.layers.iter().any(|layer| layer.quantized)
     }
 
     /// Writes one file that [`Model::open`] reads, or leaves an older one whole. If `path` is a folder,

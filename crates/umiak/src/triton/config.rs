@@ -2,13 +2,23 @@
 
 use umiak_ir::{DType, Graph, Port};
 
-/// `max_batch_size` is 0 for a model that is not batched.
-pub fn text(name: &str, platform: &str, max_batch_size: usize, graph: &Graph) -> String {
+/// `max_batch_size` is 0 for a model that is not batched. The elements of `shape_inputs` decide sizes.
+pub fn text(
+    name: &str,
+    platform: &str,
+    max_batch_size: usize,
+    graph: &Graph,
+    shape_inputs: &[&String],
+) -> String {
     let is_batched = max_batch_size > 0;
     let mut text =
         format!("name: {}\nplatform: \"{platform}\"\nmax_batch_size: {max_batch_size}\n", quoted(name));
     for (field, ports) in [("input", graph.inputs()), ("output", graph.outputs())] {
-        text.extend(ports.iter().map(|port| format!("{field} {{\n{}}}\n", tensor(graph, port, is_batched))));
+        for port in ports {
+            let is_shape = field == "input" && shape_inputs.contains(&&port.name);
+            let mark = if is_shape { "  is_shape_tensor: true\n" } else { "" };
+            text += &format!("{field} {{\n{}{mark}}}\n", tensor(graph, port, is_batched));
+        }
     }
     if is_batched {
         text += "dynamic_batching {}\n";
@@ -63,9 +73,10 @@ mod tests {
         let label = b.input("label", DType::I64, &[None]).unwrap();
         b.output("y", x);
         b.output("z", label);
-        let text = text("net", "onnxruntime_onnx", 8, &b.finish());
+        let text = text("net", "onnxruntime_onnx", 8, &b.finish(), &[&"label".into()]);
         assert!(text.contains("name: \"x\\\" }\\n\"\n  data_type: TYPE_FP32\n  dims: [3, -1]\n"), "{text}");
         assert!(text.contains("data_type: TYPE_INT64\n  dims: [1]\n  reshape { shape: [] }\n"), "{text}");
+        assert_eq!(text.matches("is_shape_tensor: true").count(), 1);
         assert!(text.ends_with("dynamic_batching {}\n"));
     }
 }

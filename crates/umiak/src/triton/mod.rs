@@ -1,12 +1,13 @@
 //! Writing a model repository for Triton Inference Server.
 
-mod batching;
 mod config;
+mod edits;
+mod name;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use umiak_ir::{Graph, Result, ensure};
+use umiak_ir::{AtomicFile, Graph, Result, ensure};
 use umiak_tensorrt::Profile;
 
 use crate::outputs::{refuse_to_overwrite, stage};
@@ -30,13 +31,13 @@ pub(crate) struct Package {
 
 impl Model {
     /// Writes version 1 of the model and its config. Gives the model's folder, and the batch size that
-    /// the config allows.
+    /// the config allows, which is `None` if an edited config was kept.
     pub(crate) fn package(
         &self,
         repository: &Path,
         options: &Options,
         package: &Package,
-    ) -> Result<(PathBuf, usize)> {
+    ) -> Result<(PathBuf, Option<usize>)> {
         let name = &package.name;
         let is_plain =
             Path::new(name).file_name().is_some_and(|last| last == name.as_str()) && !name.starts_with('.');
@@ -54,15 +55,24 @@ impl Model {
             Runtime::OnnxRuntime => self.for_onnx_runtime(options, package.max_batch_size)?,
             Runtime::TensorRt(engine) => self.for_tensorrt(options, engine, package.max_batch_size)?,
         };
+        let shape_inputs = match &package.runtime {
+            Runtime::OnnxRuntime => Vec::new(),
+            Runtime::TensorRt(engine) => engine.values.iter().map(|range| &range.name).collect(),
+        };
+        let generated = config::text(name, platform, max_batch_size, &graph, &shape_inputs);
+        let text = edits::config_to_write(&config_path, &generated)?;
         // The config is staged first, so that a full disk cannot pair a new model with an old config.
-        let config = stage(&config_path, &config::text(name, platform, max_batch_size, &graph));
-        let written = config.and_then(|config| product.save(&model_path).and_then(|()| config.commit()));
+        let config = text.as_ref().map(|text| stage(&config_path, text)).transpose();
+        let written = config.and_then(|config| {
+            product.save(&model_path)?;
+            config.map_or(Ok(()), AtomicFile::commit)
+        });
         if written.is_err() {
             // Triton does not start with a model's folder that is empty. Only empty ones can be removed.
             let _ = fs::remove_dir(folder.join("1"));
             let _ = fs::remove_dir(&folder);
         }
-        written.map(|()| (folder, max_batch_size))
+        written.map(|()| (folder, text.map(|_| max_batch_size)))
     }
 
     /// The graph whose inputs and outputs Triton sees, the batch size that it allows, and the file.
@@ -109,7 +119,7 @@ impl Product {
 
 fn allowed_batch(graph: &Graph, wanted: usize) -> Result<usize> {
     if wanted > 0
-        && let Some(reason) = batching::obstacle(graph)?
+        && let Some(reason) = umiak_passes::batching_obstacle(graph)?
     {
         log::warn!("dynamic batching is off: {reason}");
         return Ok(0);

@@ -1,5 +1,6 @@
 //! Comparing a back end with a reference, and finding the first layer at which they part.
 
+mod detections;
 pub(crate) mod difference;
 #[cfg(test)]
 mod tests;
@@ -8,6 +9,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 use umiak_ir::{DType, Evaluator, Executor, Graph, Op, Rebuild, Result, Tensor, Value, Verbatim, ensure};
+use umiak_passes::Columns;
 
 pub use difference::Difference;
 
@@ -130,12 +132,13 @@ impl Comparison<'_> {
     }
 
     fn trial(&self, executor: &dyn Executor, inputs: &[Tensor]) -> Result<Trial> {
-        let found = by_name(&self.compiled, executor.run(inputs)?);
+        let mut found = by_name(&self.compiled, executor.run(inputs)?);
         let wanted = if self.expected.is_empty() {
             by_name(&self.reference, Evaluator::new(self.reference.clone()).run(inputs)?)
         } else {
             self.expected.clone()
         };
+        detections::align(&self.reference, &mut found, &wanted)?;
         let ports = self.reference.outputs().iter().map(|port| (port.name.as_str(), port.value));
         let unchecked: Vec<_> =
             ports.clone().map(|(name, _)| name).filter(|&name| !wanted.contains_key(name)).collect();
@@ -180,7 +183,9 @@ impl Comparison<'_> {
         let compare = |(name, value): (&str, Value)| {
             let operator =
                 self.reference.producer(value).map(|node| node.origin.to_string()).unwrap_or_default();
-            Some(Difference::new(name, operator, [found.get(name)?, wanted.get(name)?], self.tolerance))
+            let tensors = [found.get(name)?, wanted.get(name)?];
+            let columns = Columns::of(&self.reference, value, tensors[1].shape());
+            Some(Difference::new(name, operator, tensors, &columns, self.tolerance))
         };
         values.filter_map(compare).collect()
     }

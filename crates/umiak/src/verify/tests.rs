@@ -68,3 +68,50 @@ fn overflow_and_wrong_shapes_never_pass() {
     assert_eq!(measure(&finite, &Tensor::scalar(1.0f32)).unwrap_err(), "shape [2], expected []");
     assert_eq!(measure(&infinite, &infinite), Ok((0.0, 0.0)));
 }
+
+/// Gives its three boxes as rows of a label, a score and coordinates, best first, and their positions.
+fn detector() -> Result<Graph> {
+    let mut b = Builder::new();
+    let (scores, boxes) =
+        (b.input("scores", DType::F32, &[Some(3)])?, b.input("boxes", DType::F32, &[Some(3), Some(4)])?);
+    let parts = [b.tensor(Tensor::new(&[3, 1], vec![1.0f32, 2.0, 3.0])), b.unsqueeze(scores, &[1])?, boxes];
+    let (table, count) = (b.concat(&parts, 1)?, b.scalar(DType::I64, 3));
+    let (_, order) = b.top_k(scores, count, 0, true)?;
+    let rows = b.op(Op::Gather { axis: 0 }, &[table, order])?;
+    b.output("rows", rows);
+    b.output("order", order);
+    Ok(b.finish())
+}
+
+/// Whether the detector passes against its own results, after `edit` has changed their rows.
+fn passes_with(tolerance: f64, edit: impl FnOnce(&mut [(Vec<f32>, i64)])) -> bool {
+    let graph = detector().unwrap();
+    let boxes = Tensor::new(&[3, 4], (1..=12).map(|corner| 100.0 * corner as f32).collect());
+    let inputs = vec![Tensor::vector(&[0.02f32, 0.03, 0.01]), boxes];
+    let results = Evaluator::new(graph.clone()).run(&inputs).unwrap();
+    let mut rows: Vec<_> = results[0].to_f32s().chunks(6).map(Vec::from).zip(results[1].to_i64s()).collect();
+    edit(&mut rows);
+    let (rows, order): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+    let expected = [("rows", Tensor::new(&[3, 6], rows.concat())), ("order", Tensor::vector(&order))];
+    let expected = expected.map(|(name, tensor)| (name.to_owned(), tensor)).into();
+    let comparison =
+        Comparison { reference: graph.clone(), compiled: graph, expected, tolerance, start: &sound };
+    comparison.run(&[inputs]).unwrap().passed
+}
+
+#[test]
+fn coordinates_hide_neither_scores_nor_labels() {
+    for tolerance in [FP32_TOLERANCE, FP16_TOLERANCE, INT8_TOLERANCE] {
+        assert!(passes_with(tolerance, |_| ()));
+        assert!(!passes_with(tolerance, |rows| rows.iter_mut().for_each(|(row, _)| row[1] = 0.0)));
+        assert!(!passes_with(tolerance, |rows| rows[0].0[0] += 1.0));
+    }
+}
+
+#[test]
+fn boxes_match_in_any_order_but_each_only_once() {
+    assert!(passes_with(FP32_TOLERANCE, |rows| rows.rotate_left(1)));
+    assert!(!passes_with(FP32_TOLERANCE, |rows| rows[1] = rows[0].clone()));
+    // What belongs to a box moves with it.
+    assert!(!passes_with(FP32_TOLERANCE, |rows| (rows[0].1, rows[1].1) = (rows[1].1, rows[0].1)));
+}

@@ -7,6 +7,7 @@ mod inputs;
 mod names;
 #[cfg(unix)]
 mod outputs;
+mod package;
 mod quantize;
 mod run;
 mod verify;

@@ -121,13 +121,41 @@ fn what_would_silently_change_the_model_is_said() {
     assert!(!warning("convert small.umiak -o a.onnx").contains("warning"));
     assert!(!warning("convert small.umiak -o a.onnx --outputs relu.22").contains("warning"));
 
-    let renamed = with_plan(&sandbox.read("small.umiak"), |plan| plan["layers"][0] = "gone".into());
-    std::fs::write(sandbox.path("renamed.umiak"), renamed).unwrap();
-    assert!(warning("convert renamed.umiak -o a.onnx").contains("no layer `gone`"));
-
     std::fs::copy(sandbox.path("small.umiak"), sandbox.path(MODEL).join("model.umiak")).unwrap();
     assert!(warning("convert MODEL -o a.onnx").contains("using the quantized"));
     sandbox.line("inspect small.umiak --weights image.npy").fails(1, &["holds its own weights"]);
+}
+
+#[test]
+fn a_plan_that_does_not_fit_its_model_is_refused() {
+    let (sandbox, _) = quantized(&[]);
+    type Edit = fn(&mut serde_json::Value);
+    let edits: [(Edit, &str); 3] = [
+        (|plan| plan["layers"][0] = "gone".into(), "no layer `gone`"),
+        (|plan| _ = plan["ranges"].as_object_mut().unwrap().remove("image"), "has no range"),
+        (|plan| plan["channel_means"]["image"] = vec![0, 0].into(), "`image` with 2 channels"),
+    ];
+    for (edit, cause) in edits {
+        std::fs::write(sandbox.path("bad.umiak"), with_plan(&sandbox.read("small.umiak"), edit)).unwrap();
+        for flags in ["", " --input-shape image=1x1x16x16"] {
+            sandbox.line(&format!("convert bad.umiak -o a.onnx{flags}")).fails(1, &["bad.umiak", cause]);
+        }
+    }
+}
+
+#[test]
+fn the_worst_layers_stay_in_float_by_default_and_the_verdict_is_plain() {
+    // So low a percentile clips nearly everything.
+    let clipped = ["--percentile", "1"];
+    let (sandbox, report) = quantized(&clipped);
+    assert!(report["error"].as_f64().unwrap() <= 0.05 && in_int8(&report) < 3, "{report}");
+    assert!(deviation(&sandbox, "small.umiak", "cpu") < 0.05);
+
+    let quantize =
+        |flags| sandbox.line(&format!("quantize MODEL --data data -o a.umiak{flags}")).succeeds().stderr;
+    assert!(quantize("").contains("\nfit to ship"));
+    assert!(quantize(" --percentile 1 --max-error inf").contains("not fit to ship: the outputs are off"));
+    assert!(quantize(" --max-error 0").contains("not fit to ship: no layer"));
 }
 
 #[test]
@@ -158,4 +186,31 @@ fn a_file_of_format_version_1_still_opens_with_every_layer_in_int8() {
     assert!(deviation > 0.0 && deviation < 0.02, "{deviation}");
     let graph = sandbox.umiak(&["inspect", stored, "--graph"]).succeeds().stdout;
     assert!(graph.matches("= Dequantize").count() >= 6, "{graph}");
+}
+
+/// Neither file is ever regenerated. The model has a layer for most of the rules that run before quantizing.
+#[test]
+fn a_stored_file_gives_the_results_that_it_gave_when_it_was_written() {
+    let (sandbox, data) = (Sandbox::new(), repository().join("tests/data"));
+    let stored = data.join("blocks-v1.umiak");
+    let input = repository().join("examples/stripes/image.npy");
+    let expected = data.join("blocks-v1.npy");
+    let [stored, input, expected] = [&stored, &input, &expected].map(|path| path.to_str().unwrap());
+    // Its quantization error is over ten times this.
+    sandbox
+        .umiak(&[
+            "verify",
+            stored,
+            "--backend",
+            "reference",
+            "--input",
+            input,
+            "--expect",
+            expected,
+            "--tolerance",
+            "0.001",
+        ])
+        .succeeds();
+    let graph = sandbox.umiak(&["inspect", stored, "--graph"]).succeeds().stdout;
+    assert_eq!(graph.matches("= Quantize").count(), 11, "{graph}");
 }
