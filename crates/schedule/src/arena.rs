@@ -15,9 +15,9 @@ pub struct Arena {
 }
 
 /// A buffer's size, and the tasks from its first use to its last.
-struct Lifetime {
-    bytes: Size,
-    tasks: RangeInclusive<usize>,
+pub struct Lifetime {
+    pub bytes: Size,
+    pub tasks: RangeInclusive<usize>,
 }
 
 impl Arena {
@@ -43,7 +43,7 @@ impl Arena {
 
     /// The buffers are stacked as suits the traced size. At any size, each then starts where the highest of its
     /// rivals below it ends, so none overlap.
-    fn pack(lifetimes: &[Option<Lifetime>]) -> Self {
+    pub fn pack(lifetimes: &[Option<Lifetime>]) -> Self {
         let mut arena = Self { offsets: vec![0.into(); lifetimes.len()], bytes: 0.into() };
         let mut below: Vec<(&Lifetime, Size)> = Vec::new();
         for (buffer, lifetime) in stacking_order(lifetimes) {

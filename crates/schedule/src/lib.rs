@@ -54,7 +54,7 @@ mod task;
 mod view;
 mod window;
 
-pub use arena::Arena;
+pub use arena::{Arena, Lifetime};
 pub use cut::{cut, runs_on_host, size_inputs};
 pub use expression::{Expression, Function, Sink, Term, widened};
 pub use fuse::{Group, fuse};

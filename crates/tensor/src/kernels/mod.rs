@@ -35,5 +35,5 @@ pub use pooling::{adaptive_pool, pool};
 pub use quantization::{dequantize, quantize};
 pub use recurrent::rnn;
 pub use reduction::{cumsum, reduce};
-pub use sampling::{grid_sample, resize};
+pub use sampling::{grid_sample, resize, resize_taps};
 pub use sources::{one_hot, random, range};

@@ -16,19 +16,32 @@ pub fn resize(
     let mut resized = if is_nearest { x.clone() } else { x.cast(x.dtype().promote(crate::DType::F32)) };
     for axis in (2..x.rank()).rev() {
         let (extent, scale) = (x.shape()[axis], scales.map(|scales| scales.to_f32s()[axis - 2]));
-        let centres = centres(extent, shape[axis], scale, coordinates);
+        let taps: Vec<_> = resize_taps(extent, shape[axis], scale, interpolation, coordinates).collect();
         let next_shape = [&x.shape()[..axis], &shape[axis..]].concat();
         resized = if is_nearest {
-            let lift = if interpolation == Interpolation::NearestHalfUp { 0.5 } else { 0.0 };
-            let indices: Vec<_> =
-                centres.map(|centre| ((centre + lift) as i64).clamp(0, extent as i64 - 1)).collect();
+            let indices: Vec<_> = taps.iter().map(|taps| taps[0].0 as i64).collect();
             gather(&resized, &Tensor::vector(&indices), axis, &next_shape)?
         } else {
-            let taps: Vec<_> = centres.map(|centre| taps(centre, extent, interpolation)).collect();
             on_real!(x.dtype(), blend(&resized, axis, &taps, &next_shape))
         };
     }
     Ok(resized.cast(x.dtype()))
+}
+
+/// For each output on one axis, the inputs that it blends, with their weights.
+pub fn resize_taps(
+    input: usize,
+    output: usize,
+    scale: Option<f32>,
+    interpolation: Interpolation,
+    coordinates: Coordinates,
+) -> impl Iterator<Item = Vec<(usize, f64)>> {
+    let nearest = move |centre: f32| vec![((centre as i64).clamp(0, input as i64 - 1) as usize, 1.0)];
+    centres(input, output, scale, coordinates).map(move |centre| match interpolation {
+        Interpolation::NearestFloor => nearest(centre),
+        Interpolation::NearestHalfUp => nearest(centre + 0.5),
+        Interpolation::Linear | Interpolation::Cubic => taps(centre, input, interpolation),
+    })
 }
 
 /// Where each output lies in the input. The arithmetic is float32, as Paddle's is, because its
