@@ -33,7 +33,7 @@ macro_rules! backends {
 backends! {
     /// Umiak's own kernels on the CPU, which need no library
     #[default]
-    Cpu = "cpu", Reference, Some("cpu");
+    Cpu = "cpu", umiak_cpu::Cpu::DEFAULT, Some("cpu");
     /// Umiak's own kernels on an NVIDIA GPU
     Cuda = "cuda", crate::cuda_adapter::Cuda, Some("cuda");
     /// The ONNX output, in ONNX Runtime's CPU provider

@@ -1,0 +1,90 @@
+//! Runs graphs on the CPU, with Umiak's own kernels.
+//!
+//! A session cuts its graph into segments, and `umiak_schedule` fuses and lays out each one once. For each input
+//! size, `select` then gives every task a kernel from `kernels`, or leaves it to the evaluator (`fallback`); `chain`
+//! joins layers that can share the cache; and `plan` places what is left in an arena. `execute` runs such a plan on
+//! the threads of a `crew`.
+
+mod bound;
+mod chain;
+mod constants;
+mod crew;
+mod execute;
+mod fallback;
+mod kernels;
+mod memory;
+mod plan;
+mod pointwise;
+mod select;
+mod session;
+mod space;
+mod step;
+mod strided;
+mod weights;
+
+use std::sync::Arc;
+
+use umiak_ir::{DType, Graph, Result, Unsupported, error};
+use umiak_runtime::{Backend, Executable, Reference, Settings, Wants};
+use umiak_schedule::{merge_projections, untranspose_convolutions};
+use umiak_simd::Kernels;
+
+/// Names the instruction set to use instead of the fastest.
+const VARIABLE: &str = "UMIAK_CPU_INSTRUCTIONS";
+
+/// Sets that no test has run on yet. They are used only when they are named.
+const UNTRIED: &[&str] = &["avx512-vnni", "avx512", "avx2-vnni", "neon-dot", "neon"];
+
+pub struct Cpu {
+    instructions: Option<&'static str>,
+}
+
+impl Cpu {
+    /// With the fastest instruction set, or the one that the environment names.
+    pub const DEFAULT: Self = Self { instructions: None };
+
+    /// One for each instruction set that this processor has, after its name.
+    pub fn each() -> impl Iterator<Item = (&'static str, Self)> {
+        Kernels::available().into_iter().map(|simd| (simd.name, Self { instructions: Some(simd.name) }))
+    }
+
+    fn simd(&self) -> Result<&'static Kernels> {
+        let (available, named) = (Kernels::available(), std::env::var(VARIABLE).unwrap_or_default());
+        let wanted = self.instructions.unwrap_or(&named);
+        let suits = |simd: &&Kernels| {
+            if wanted.is_empty() { !UNTRIED.contains(&simd.name) } else { simd.name == wanted }
+        };
+        available.iter().copied().find(suits).ok_or_else(|| {
+            let names: Vec<_> = available.iter().map(|simd| simd.name).collect();
+            error!(Input, "{VARIABLE} is `{wanted}`, but this processor has only {}", names.join(", "))
+        })
+    }
+}
+
+/// Such a graph is for finding out what FP16 does to a model, so each operator must round as the evaluator's does.
+fn computes_in_fp16(graph: &Graph) -> bool {
+    let values = graph.all_nodes().into_iter().flat_map(|node| node.inputs.iter().chain(&node.outputs));
+    values.into_iter().any(|&value| graph.dtype(value) == DType::F16)
+}
+
+fn rewritten(graph: Graph) -> Result<Graph> {
+    merge_projections(untranspose_convolutions(graph)?)
+}
+
+impl Backend for Cpu {
+    fn availability(&self) -> Result<String> {
+        Ok(format!("built in, with {} kernels, as is converting to ONNX", self.simd()?.name))
+    }
+
+    fn wants(&self) -> Wants {
+        Wants::EXACT
+    }
+
+    fn prepare(&self, graph: Graph, settings: &Settings) -> Result<Arc<dyn Executable>> {
+        Unsupported::refuse("the CPU back end", &self.unsupported(&graph))?;
+        if computes_in_fp16(&graph) {
+            return Reference.prepare(graph, settings);
+        }
+        Ok(Arc::new(session::Session::new(rewritten(graph)?, self.simd()?, settings)?))
+    }
+}
