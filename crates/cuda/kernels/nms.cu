@@ -14,10 +14,11 @@ struct Box {
   INLINE float overlap(const Box& other, const Params& p) const {
     if (other.left > right || other.right < left || other.top > bottom || other.bottom < top) return 0;
     float both = area(p.extra) + other.area(p.extra);
-    if (both == 0) return p.empty_overlap;
     float width = fminf(right, other.right) - fmaxf(left, other.left);
     float height = fminf(bottom, other.bottom) - fmaxf(top, other.top);
-    float common = width < 0 || height < 0 ? 0 : __fmul_rn(width + p.extra, height + p.extra);
+    float common = __fmul_rn(width + p.extra, height + p.extra);
+    // Paddle's detection operators use the bare formula, even on swapped corners and where it is 0/0.
+    if (p.empty_overlap == 0 && (width < 0 || height < 0 || !(common > 0))) return 0;
     return common / (both - common);
   }
 };
@@ -34,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(128) KERNEL(const __grid_constant__
       Box box(p, index);
       bool overlaps = false;
       // Each thread reads back only the entries of `kept` that it wrote.
-      for (int i = threadIdx.x; i < kept_count; i += blockDim.x) overlaps |= box.overlap(Box(p, kept[i]), p) > threshold;
+      for (int i = threadIdx.x; i < kept_count; i += blockDim.x) overlaps |= !(box.overlap(Box(p, kept[i]), p) <= threshold);
       keeps = !__syncthreads_or(overlaps);
     }
     if (threadIdx.x == 0) p.keeps[blockIdx.x * count + index] = keeps;

@@ -161,8 +161,8 @@ pub(crate) struct Code {
     pub inputs: Vec<VarId>,
     /// In fetch order, each with the name that users know it by.
     pub outputs: Vec<(String, VarId)>,
-    /// The Paddle release that saved a legacy file, as in 2006002, or the version of a PIR file's format.
-    pub version: i64,
+    /// The major and minor number of the Paddle release that saved it.
+    pub release: (i64, i64),
 }
 
 impl Code {

@@ -286,7 +286,8 @@ pub struct Nms {
     pub eta: f32,
     /// Counts widths and heights as `end - start + 1`.
     pub pixel_offset: bool,
-    /// Two boxes that touch and have no area have an IoU of 0/0. This counts that as above the threshold.
+    /// Takes the IoU of boxes that touch from the bare formula, as Paddle's detection operators do. Swapped
+    /// corners then give an intersection with signed sides, and 0/0 counts as above the threshold.
     pub empty_boxes_overlap: bool,
     /// The most boxes that one group keeps.
     pub limit: Option<usize>,

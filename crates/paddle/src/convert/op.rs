@@ -95,7 +95,8 @@ impl<'a> PaddleOp<'a> {
         self.operation.kind.trim_end_matches('_')
     }
 
-    /// Whether the file is from Paddle 2 or older, where a few operators compute something else.
+    /// Whether the file has the legacy format, which Paddle 3 can write too. For what a kernel computes, ask
+    /// [`Self::is_before`].
     pub fn is_legacy(&self) -> bool {
         self.setting.format == Format::Legacy
     }
@@ -108,13 +109,7 @@ impl<'a> PaddleOp<'a> {
 
     /// Whether a release of Paddle older than `major.minor` saved the file.
     pub fn is_before(&self, major: i64, minor: i64) -> bool {
-        let version = self.setting.code.version;
-        let release = match self.setting.format {
-            Format::Legacy => (version / 1_000_000, version / 1000 % 1000),
-            // Each release from 3.0 on has raised the format's version by one.
-            Format::Pir => (3, version.saturating_sub(1)),
-        };
-        release < (major, minor)
+        self.setting.code.release < (major, minor)
     }
 
     pub fn input(&self, name: &str) -> Result<Value> {

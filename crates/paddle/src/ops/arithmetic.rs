@@ -1,6 +1,6 @@
 //! Arithmetic on two tensors that broadcast.
 
-use std::f64::consts::{FRAC_PI_2, PI};
+use std::f64::consts::PI;
 
 use umiak_ir::{Binary, Builder, DType, Result, Unary, Value, bail, error};
 
@@ -22,7 +22,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("fmax elementwise_fmax", XY, |b, op| skipping_nan(b, op, Binary::Max)),
     Operator::new("fmin elementwise_fmin", XY, |b, op| skipping_nan(b, op, Binary::Min)),
     Operator::new("heaviside elementwise_heaviside", XY, heaviside),
-    Operator::new("copysign", XY, copy_sign).restricted("A negative zero counts as positive."),
+    Operator::new("copysign", XY, copy_sign),
     Operator::new("atan2", "x|X1 y|X2 -> out", atan2),
     Operator::new("lerp", "x y weight -> out", lerp),
     Operator::new("add_n legacy:sum", "inputs|X -> out", add_n),
@@ -104,16 +104,21 @@ fn atan2(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (rise, run) = operands(b, op)?;
     let dtype = if b.dtype(rise).is_float() { b.dtype(rise) } else { DType::F64 };
     let (rise, run) = (b.cast(rise, dtype)?, b.cast(run, dtype)?);
-    let slope = b.div(rise, run)?;
-    let angle = b.unary(Unary::Atan, slope)?;
+    let (is_down, is_left) = (sign_bit(b, rise)?, sign_bit(b, run)?);
+    direction(b, [rise, run], [is_down, is_left])
+}
 
-    let (is_down, is_left, is_upright) = (b.less(rise, 0)?, b.less(run, 0)?, b.equal(run, 0)?);
-    let (turned_down, turned_up) = (b.sub(angle, PI)?, b.add(angle, PI)?);
-    let turned = b.select(is_down, turned_down, turned_up)?;
-    let slanted = b.select(is_left, turned, angle)?;
-    let direction = b.sign(rise)?;
-    let upright = b.mul(direction, FRAC_PI_2)?;
-    b.select(is_upright, upright, slanted)
+/// The angle of the point `(run, rise)`, from the magnitudes of those two and from their signs.
+pub(super) fn direction(b: &mut Builder, [rise, run]: [Value; 2], [is_down, is_left]: [Value; 2]) -> Result<Value> {
+    let (height, width) = (b.abs(rise)?, b.abs(run)?);
+    // Two zeros or two infinities have no quotient.
+    let (slope, is_diagonal, diagonal) = (b.div(height, width)?, b.equal(height, width)?, b.sign(height)?);
+    let slope = b.select(is_diagonal, diagonal, slope)?;
+    let acute = b.unary(Unary::Atan, slope)?;
+    let obtuse = b.sub(PI, acute)?;
+    let upper = b.select(is_left, obtuse, acute)?;
+    let lower = b.neg(upper)?;
+    b.select(is_down, lower, upper)
 }
 
 fn lerp(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
@@ -134,7 +139,19 @@ pub(super) fn sum_of(b: &mut Builder, terms: &[Value]) -> Result<Value> {
 
 fn copy_sign(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x, y) = operands(b, op)?;
-    let (magnitude, is_negative) = (b.abs(x)?, b.less(y, 0)?);
-    let negated = b.neg(magnitude)?;
-    b.select(is_negative, negated, magnitude)
+    let (magnitude, is_negative) = (b.abs(x)?, sign_bit(b, y)?);
+    let one = b.scalar(b.dtype(x), 1);
+    let sign = b.select(is_negative, -1, one)?;
+    b.mul(magnitude, sign)
+}
+
+/// Whether a number is negative, or a negative zero, which only its reciprocal shows.
+fn sign_bit(b: &mut Builder, x: Value) -> Result<Value> {
+    let is_negative = b.less(x, 0)?;
+    if !b.dtype(x).is_float() {
+        return Ok(is_negative);
+    }
+    let reciprocal = b.reciprocal(x)?;
+    let has_negative_reciprocal = b.less(reciprocal, 0)?;
+    b.or(is_negative, has_negative_reciprocal)
 }

@@ -3,6 +3,7 @@
 use umiak_ir::{Builder, Combine, DType, LoopStep, Op, Result, Tensor, Value};
 
 use super::axes::{common_shape, resolve_axis};
+use super::indices::{by_release, from_start};
 use crate::convert::{Operator, PaddleOp};
 
 /// How `lookup_table` would shard and train its table.
@@ -16,10 +17,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("gather", "x index axis -> out", gather).ignoring("overwrite"),
     Operator::new("index_select", "x index -> out ; axis|dim", gather),
     Operator::new("gather_nd", "x index -> out", |b, op| {
-        b.op(Op::GatherNd, &[op.input("x")?, op.input("index")?])
+        let index = by_release(b, op, "index")?;
+ b.op(Op::GatherNd, &[op.input("x")?, index])
     }),
     Operator::new("index_sample", "x index -> out", |b, op| {
-        b.gather_elements(op.input("x")?, op.input("index")?, 1)
+        let index = from_start(b, op.input("index")?)?;
+ b.gather_elements(op.input("x")?, index, 1)
     }),
     Operator::new("take_along_axis", "arr|Input indices|Index -> out|Result", take_along_axis),
     Operator::new("embedding lookup_table_v2 lookup_table", "x|Ids weight|W -> out", embedding)
@@ -34,7 +37,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// The index is a scalar, a vector or a column.
 fn gather(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    let (x, index) = (op.input("x")?, op.input("index")?);
+    let (x, index) = (op.input("x")?, by_release(b, op, "index")?);
     let index = if b.rank(index) == 2 { b.squeeze(index, &[1])? } else { index };
     b.gather(x, index, resolve_axis(op.attr_or("axis", 0)?, b.rank(x))?)
 }
@@ -50,7 +53,8 @@ fn embedding(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     if op.kind() == "lookup_table" {
         ids = b.squeeze(ids, &[resolve_axis(-1, b.rank(ids))?])?;
     }
-    if padding < 0 || b.gather(table, padding, 0).is_ok_and(|row| b.uniform_value(row) == Some(0.0)) {
+    let ids = from_start(b, ids)?;
+ if padding < 0 || b.gather(table, padding, 0).is_ok_and(|row| b.uniform_value(row) == Some(0.0)) {
         return b.gather(table, ids, 0);
     }
     if let Some(cleared) = with_zero_row(b, table, padding) {
@@ -102,7 +106,7 @@ fn gather_tree(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 fn multiplex(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (candidates, index) = (b.stack(&op.inputs("inputs"), 1)?, b.cast(op.input("index")?, DType::I64)?);
     let (count, choices) = (b.extent(index, 0)?, b.flatten(index)?);
-    let rows = b.iota(count)?;
+    let (rows, choices) = (b.iota(count)?, from_start(b, choices)?);
     let pairs = b.stack(&[rows, choices], 1)?;
     b.op(Op::GatherNd, &[candidates, pairs])
 }

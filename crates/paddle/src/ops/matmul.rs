@@ -1,13 +1,11 @@
-//! Matrix products and attention.
+//! Matrix products.
 
-use umiak_ir::{Builder, Op, Reduction, Result, Value, bail, ensure, error};
+use umiak_ir::{Builder, Reduction, Result, Value, bail, ensure, error};
 
 use super::arithmetic::promote;
 use super::axes::{extent_product, resolve_axis};
 use crate::convert::{Operator, PaddleOp};
 
-const MEMORY_EFFICIENT: &str = "query key value mask|bias cu_seqlens_q cu_seqlens_k causal_diagonal seqlen_k \
-                                -> output logsumexp seed_and_offset";
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("matmul matmul_v2", "x y -> out ; transpose_x|trans_x transpose_y|trans_y", matmul),
@@ -21,15 +19,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("addmm baddbmm", "input x y -> out", addmm),
     Operator::new("cross", "x y -> out ; axis|dim", cross),
     Operator::new("kron", "x y -> out", kronecker),
-    Operator::new("memory_efficient_attention", MEMORY_EFFICIENT, attention)
-        .ignoring("max_seqlen_q max_seqlen_k dropout_p")
-        .restricted("Sequences packed with `cu_seqlens` are refused."),
-    Operator::new(
-        "flash_attn",
-        "query|q key|k value|v fixed_seed_offset mask|attn_mask -> output|out",
-        attention,
-    )
-    .ignoring("fixed_seed_offset dropout return_softmax rng_name"),
 ];
 
 /// NumPy's `x @ y`: a vector is a row on the left and a column on the right, and its axis is dropped.
@@ -74,7 +63,8 @@ fn legacy_matmul(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let rows = transposed_if(b, rows, op.attr_or("transpose_x", false)?)?;
     let mut columns = transposed_if(b, columns, op.attr_or("transpose_y", false)?)?;
     let (left, right) = (b.rank(rows), b.rank(columns));
-    if left != right && left.min(right) > 2 {
+    // Paddle 3 broadcasts when it runs this from a legacy file.
+    if left != right && left.min(right) > 2 && (op.is_before(3, 0) || !op.is_legacy()) {
         let shape = [b.extents(rows, 0..left - 2)?, b.extents(columns, right - 2..right)?];
         columns = b.reshape(columns, &shape)?;
     }
@@ -140,31 +130,6 @@ fn addmm(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     b.add(result, base)
 }
 
-/// Queries, keys and values are `[batch, length, heads, depth]`.
-fn attention(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    let mut operands = Vec::new();
-    for name in ["query", "key", "value"] {
-        operands.push(b.transpose(op.input(name)?, &[0, 2, 1, 3])?);
-    }
-    let (query, key) = (operands[0], operands[1]);
-    let Some(depth) = b.known_extent(query, 3) else {
-        bail!(Unsupported, "the depth of a head must be fixed")
-    };
-    let scale =
-        op.optional_attr("scale")?.filter(|&scale| scale > 0.0).unwrap_or((depth as f32).sqrt().recip());
-    let mut mask = op.optional_input("mask")?;
-    if op.attr_or("causal", false)? {
-        let (queries, keys) = (b.extent(query, 2)?, b.extent(key, 2)?);
-        // Flash attention lines up the last query with the last key, and the other the first ones.
-        let shift = if op.kind() == "flash_attn" { b.sub(keys, queries)? } else { b.int(0) };
-        let is_visible = super::diagonal::triangle(b, queries, keys, shift, true)?;
-        let open = mask.unwrap_or(b.scalar(b.dtype(query), 0));
-        mask = Some(b.select(is_visible, open, f64::NEG_INFINITY)?);
-    }
-    operands.extend(mask);
-    let attended = b.op(Op::Attention { scale }, &operands)?;
-    b.transpose(attended, &[0, 2, 1, 3])
-}
 
 /// An axis of 9 asks for the first one of extent 3.
 fn cross(b: &mut Builder, op: &PaddleOp) -> Result<Value> {

@@ -2,6 +2,7 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
 mod axes;
 mod boxes;
 mod control;
@@ -12,6 +13,7 @@ mod detection;
 mod diagonal;
 mod gather;
 mod image;
+mod indices;
 mod join;
 mod linalg;
 mod logic;
@@ -46,7 +48,8 @@ use crate::convert::{LEGACY_ONLY, Operator, Signature};
 const FAMILIES: &[(&str, &[Operator])] = &[
     ("Quantization", quantize::OPERATORS),
     ("Matrix products", matmul::OPERATORS),
-    ("Convolution", convolution::OPERATORS),
+    ("Attention", attention::OPERATORS),
+("Convolution", convolution::OPERATORS),
     ("Pooling", pooling::OPERATORS),
     ("Normalization", normalization::OPERATORS),
     ("Activations", activation::OPERATORS),

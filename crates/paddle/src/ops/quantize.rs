@@ -6,7 +6,7 @@
 mod grid;
 mod rescale;
 
-use umiak_ir::{Builder, DType, Reduction, Result, Value, bail, ensure};
+use umiak_ir::{Builder, Reduction, Result, Value, bail, ensure};
 
 use self::grid::{Grid, Rounding};
 use self::rescale::rescale;
@@ -85,22 +85,17 @@ fn linear_grid(b: &mut Builder, op: &PaddleOp, x: Value) -> Result<Grid> {
     let rounding = Rounding::from_type(op.attr_or("round_type", 0)?)?;
     let axis = usize::try_from(op.attr_or::<i64>("quant_axis", 0)?).ok();
     let by_bits = highest_level(op.attr_or("bit_length", 8)?)?;
-    // Paddle 3 fills in the 8-bit bounds where an older model has only a bit length.
-    let (lowest, highest) = match (op.optional_attr::<i64>("qmin")?, op.optional_attr::<i64>("qmax")?) {
-        (None | Some(-128), None | Some(127)) => (-by_bits - 1, by_bits),
-        (_, Some(448 | 57344)) => bail!(Unsupported, "quantization to 8-bit floats is not supported"),
-        (lowest, highest) => {
-            let highest = highest.unwrap_or(by_bits);
-            (lowest.unwrap_or(!highest), highest)
-        }
-    };
-    ensure!(
-        highest > 0 && lowest < highest,
-        Model,
-        "qmin {lowest} and qmax {highest} are not a range of levels"
-    );
+    let highest = match op.optional_attr::<i64>("qmax")? {
+ Some(448 | 57344) => bail!(Unsupported, "quantization to 8-bit floats is not supported"),
+ // The translator to PIR fills in 127 where the older model had only a bit length.
+ Some(127) if !op.is_legacy() => by_bits,
+ stated => stated.unwrap_or(by_bits),
+ };
+ // Paddle's kernels go down to `-qmax - 1`, whatever `qmin` says.
+ let stated_lowest = op.attr_or("qmin", !highest)?;
+ ensure!(highest > 0 && stated_lowest < highest, Model, "qmin {stated_lowest} and qmax {highest} are not a range of levels");
     let scale = fitted_scale(b, op.input("scale")?, x, axis)?;
-    Ok(Grid { scale, axis, lowest, highest, rounding })
+    Ok(Grid { scale, axis, highest, rounding })
 }
 
 /// All the `fake_*quantize*` operators: their names say whether they work by channel and whether they
@@ -119,7 +114,7 @@ fn fake_quantize(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let highest = highest_level(op.attr_or("bit_length", 8)?)?;
     let rounding = Rounding::from_type(op.attr_or("round_type", 1)?)?;
     let grid =
-        Grid { scale: fitted_scale(b, out_scale, x, axis)?, axis, lowest: -highest - 1, highest, rounding };
+        Grid { scale: fitted_scale(b, out_scale, x, axis)?, axis,  highest, rounding };
 
     let levels = grid.quantize(b, x, feeds_layer(&op.readers("out")))?;
     let out = if op.kind().contains("dequantize") { grid.dequantize(b, levels)? } else { levels };
@@ -208,11 +203,4 @@ fn feeds_layer(readers: &[Reader]) -> bool {
     let passes_to_layer =
         |reader: &Reader| reader.kind().contains("dequantize") && reader.readers().iter().any(is_layer);
     readers.iter().any(|reader| is_layer(reader) || passes_to_layer(reader))
-}
-
-/// Whether the IR's operators can take these scales or steps: all must be constant, and normal numbers
-/// above zero.
-fn are_plain_steps(b: &Builder, steps: Value) -> bool {
-    let is_plain = |step: &f32| step.is_normal() && *step > 0.0;
-    b.dtype(steps) == DType::F32 && b.constant(steps).is_some_and(|steps| steps.values().iter().all(is_plain))
 }

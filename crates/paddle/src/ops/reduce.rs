@@ -1,8 +1,9 @@
 //! Reductions, vector norms and cross entropy.
 
-use umiak_ir::{Builder, DType, Op, Reduction, Result, Value};
+use umiak_ir::{Builder, DType, Op, Reduction, Result, Unary, Value};
 
 use super::axes::{extent_product, resolve_axes, resolve_axis};
+use super::indices::from_start;
 use crate::convert::{Operator, Outputs, PaddleOp};
 
 const REDUCTION: &str = "x axis|AxisTensor|AxisTensorList|dim -> out ; dtype|out_dtype";
@@ -13,6 +14,7 @@ const fn reduction(names: &'static str, convert: fn(&mut Builder, &PaddleOp) -> 
 
 pub(super) const OPERATORS: &[Operator] = &[
     reduction("sum reduce_sum", sum),
+    reduction("nansum", sum_without_nans),
     reduction("mean reduce_mean", |b, op| reduce(b, op, Reduction::Mean, None)),
     reduction("max reduce_max amax reduce_amax", |b, op| reduce(b, op, Reduction::Max, None)),
     reduction("min reduce_min amin reduce_amin", |b, op| reduce(b, op, Reduction::Min, None)),
@@ -117,18 +119,31 @@ fn cross_entropy(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
         let label = b.cast(label, DType::I64)?;
         let is_ignored = b.equal(label, ignored)?;
         let classes = b.select(is_ignored, 0, label)?;
+ let classes = from_start(b, classes)?;
         let picked = b.gather_elements(surprises, classes, axis)?;
         b.select(is_ignored, 0, picked)?
     };
     Ok(vec![("softmax", probabilities), ("loss", loss)])
 }
 
+/// Paddle's Python layer has already turned `unbiased` into `correction`.
 fn variance(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x, axes, keep) = setting(b, op, None)?;
-    let correction = op.attr_or("correction", 1.0)? * f64::from(op.attr_or("unbiased", true)?);
+    let correction = op.attr_or("correction", f64::from(op.attr_or("unbiased", true)?))?;
     let (mean, count) = (b.reduce(Reduction::Mean, x, &axes, true)?, extent_product(b, x, axes.clone())?);
     let (deviations, count) = (b.sub(x, mean)?, b.cast(count, b.dtype(x))?);
     let (squares, freedom) = (b.mul(deviations, deviations)?, b.sub(count, correction)?);
     let total = b.reduce(Reduction::Sum, squares, &axes, keep)?;
-    b.div(total, freedom)
+    let (variance, is_overcorrected) = (b.div(total, freedom)?, b.less(freedom, 0)?);
+    b.select(is_overcorrected, 0, variance)
+}
+
+fn sum_without_nans(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    if !b.dtype(op.input("x")?).is_float() {
+        return sum(b, op);
+    }
+    let x = op.input("x")?;
+    let ((converted, axes, keep), is_nan) = (setting(b, op, None)?, b.unary(Unary::IsNan, x)?);
+    let terms = b.select(is_nan, 0, converted)?;
+    b.reduce(Reduction::Sum, terms, &axes, keep)
 }

@@ -3,6 +3,7 @@
 use umiak_ir::{Builder, Combine, DType, Op, Result, Value, bail, ensure};
 
 use super::axes::{common_shape, resolve_axis};
+use super::indices::by_release;
 use crate::convert::{Operator, PaddleOp};
 
 const REPEATS_NOTE: &str = "Where an index repeats, only the CPU back end is sure to keep the last update.";
@@ -21,7 +22,7 @@ fn scatter_nd(b: &mut Builder, x: Value, index: Value, updates: Value, combine: 
 
 /// Replaces rows. Without `overwrite`, a row becomes the sum of its updates.
 fn scatter(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    let (x, index) = (op.input("x")?, op.input("index")?);
+    let (x, index) = (op.input("x")?, by_release(b, op, "index")?);
     let count = super::shape::element_count(b, index)?;
     let one = b.int(1);
     let (index, updates) = (b.reshape(index, &[count, one])?, b.with_rank(op.input("updates")?, b.rank(x))?);
@@ -38,13 +39,15 @@ fn scatter(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 }
 
 fn scatter_nd_add(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    scatter_nd(b, op.input("x")?, op.input("index")?, op.input("updates")?, Combine::Add)
+    let index = by_release(b, op, "index")?;
+ scatter_nd(b, op.input("x")?, index, op.input("updates")?, Combine::Add)
 }
 
 fn index_add(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x, updates) = (op.input("x")?, op.input("add_value")?);
     let axis = resolve_axis(op.attr_or("axis", 0)?, b.rank(x))?;
-    let index = b.align_to_axis(op.input("index")?, x, axis)?;
+    let index = by_release(b, op, "index")?;
+ let index = b.align_to_axis(index, x, axis)?;
     let index = b.expand_like(index, updates)?;
     b.op(Op::ScatterElements { axis, combine: Combine::Add }, &[x, index, updates])
 }

@@ -39,7 +39,7 @@ pub(super) fn element_count(b: &mut Builder, x: Value) -> Result<Value> {
 /// A 0 copies the input's extent, except that Paddle 3 takes it literally for an empty input.
 fn reshape(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x, shape) = (op.input("x")?, op.int_vector(b, "shape")?);
-    let zero_copies = op.is_legacy() || !b.ty(x).count().is(0);
+    let zero_copies = op.is_before(3, 0) || !b.ty(x).count().is(0);
     b.op(Op::Reshape { zero_copies }, &[x, shape])
 }
 

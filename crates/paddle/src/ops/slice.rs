@@ -60,7 +60,7 @@ fn ranges(b: &mut Builder, op: &PaddleOp, x: Value) -> Result<Vec<Range>> {
     for (position, &axis) in axes.iter().enumerate() {
         ensure!(!axes[..position].contains(&axis), Model, "axis {axis} is sliced twice");
         let (start, mut end, step) = (starts[position], ends[position], steps[position]);
-        if op.is_legacy() && b.uniform_value(step).is_none_or(|step| step < 0.0) {
+        if op.is_before(3, 0) && b.uniform_value(step).is_none_or(|step| step < 0.0) {
             end = legacy_end(b, op, x, axis, end, step)?;
         }
         ranges.push(Range { axis, start, end, step, is_index: dropped.contains(&axis) });

@@ -34,8 +34,7 @@ pub(super) fn read(file: &Bytes) -> Result<Code> {
     fetches.sort_by_key(|&(column, _)| column);
     code.inputs = feeds.into_iter().map(|(_, id)| id).collect();
     code.outputs = fetches.into_iter().map(|(_, id)| (code[id].name.clone(), id)).collect();
-    let version = proto::repeated(file, proto::PROGRAM_VERSION)?.pop().unwrap_or_default();
-    code.version = proto::decode::<proto::Version>(&version, limits::FIELDS)?.version;
+    code.release = super::release::of_legacy(file)?;
     Ok(code)
 }
 

@@ -7,6 +7,7 @@ mod legacy;
 mod locate;
 mod pir;
 mod proto;
+mod release;
 mod scan;
 mod sniff;
 mod weights;

@@ -11,6 +11,10 @@ use crate::limits;
 pub(super) const PROGRAM_BLOCKS: u32 = 1;
 /// `ProgramDesc.version`.
 pub(super) const PROGRAM_VERSION: u32 = 4;
+/// `ProgramDesc.op_version_map`.
+pub(super) const PROGRAM_OPERATOR_VERSIONS: u32 = 5;
+/// `OpVersionMap.pair`.
+pub(super) const VERSION_PAIRS: u32 = 1;
 /// `BlockDesc.vars`.
 pub(super) const BLOCK_VARIABLES: u32 = 3;
 /// `BlockDesc.ops`.
@@ -26,6 +30,15 @@ pub(super) const TENSOR_ARRAY: i32 = 13;
 pub(super) struct Version {
     #[prost(int64, tag = "1")]
     pub version: i64,
+}
+
+/// How often an operator's definition had changed when the file was saved.
+#[derive(Message)]
+pub(super) struct OpVersionPair {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(message, optional, tag = "2")]
+    pub version: Option<Version>,
 }
 
 #[derive(Message)]

@@ -172,28 +172,35 @@ fn lowered(b: &mut Builder, threshold: Value, eta: f32) -> Result<Value> {
 /// Intersection over union.
 fn overlap(b: &mut Builder, p: [Value; 4], q: [Value; 4], settings: Nms) -> Result<Value> {
     let offset = if settings.pixel_offset { 1.0 } else { 0.0 };
-    let shared = [b.max(p[0], q[0])?, b.max(p[1], q[1])?, b.min(p[2], q[2])?, b.min(p[3], q[3])?];
-    let (shared, p_area, q_area) = (area(b, shared, offset)?, area(b, p, offset)?, area(b, q, offset)?);
+    let common = [b.max(p[0], q[0])?, b.max(p[1], q[1])?, b.min(p[2], q[2])?, b.min(p[3], q[3])?];
+    let shared = if settings.empty_boxes_overlap { signed_area(b, common, offset)? } else { area(b, common, offset)? };
+    let (p_area, q_area) = (area(b, p, offset)?, area(b, q, offset)?);
     let both = b.add(p_area, q_area)?;
-    let (union, meets) = (b.sub(both, shared)?, b.less(0, shared)?);
+    let union = b.sub(both, shared)?;
     let ratio = b.div(shared, union)?;
-    let ratio = b.select(meets, ratio, 0)?;
     if !settings.empty_boxes_overlap {
-        return Ok(ratio);
+        let meets = b.less(0, shared)?;
+        return b.select(meets, ratio, 0);
     }
-    let mut is_defined = b.less(0, both)?;
-    for (end, start) in [(p[2], q[0]), (q[2], p[0]), (p[3], q[1]), (q[3], p[1])] {
-        let is_apart = b.less(end, start)?;
-        is_defined = b.or(is_defined, is_apart)?;
+    let mut is_apart = b.less(p[2], q[0])?;
+    for (end, start) in [(q[2], p[0]), (p[3], q[1]), (q[3], p[1])] {
+        let ends_before = b.less(end, start)?;
+        is_apart = b.or(is_apart, ends_before)?;
     }
-    b.select(is_defined, ratio, f32::MAX)
+    let is_undefined = b.equal(union, 0)?;
+    let ratio = b.select(is_undefined, f32::MAX, ratio)?;
+    b.select(is_apart, 0, ratio)
 }
 
-fn area(b: &mut Builder, [x1, y1, x2, y2]: [Value; 4], offset: f64) -> Result<Value> {
+fn area(b: &mut Builder, corners @ [x1, y1, x2, y2]: [Value; 4], offset: f64) -> Result<Value> {
     let (width, height) = (b.sub(x2, x1)?, b.sub(y2, y1)?);
     let shortest = b.min(width, height)?;
-    let is_inverted = b.less(shortest, 0)?;
-    let (width, height) = (b.add(width, offset)?, b.add(height, offset)?);
-    let area = b.mul(width, height)?;
+    let (is_inverted, area) = (b.less(shortest, 0)?, signed_area(b, corners, offset)?);
     b.select(is_inverted, 0, area)
+}
+
+fn signed_area(b: &mut Builder, [x1, y1, x2, y2]: [Value; 4], offset: f64) -> Result<Value> {
+    let (width, height) = (b.sub(x2, x1)?, b.sub(y2, y1)?);
+    let (width, height) = (b.add(width, offset)?, b.add(height, offset)?);
+    b.mul(width, height)
 }

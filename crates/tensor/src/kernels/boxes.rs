@@ -88,7 +88,7 @@ fn suppress<T: Real>(boxes: &Tensor, candidates: &Tensor, settings: Nms) -> Tens
         for (corners, &is_candidate) in boxes.chunks(4).zip(candidates) {
             let has_room = is_candidate != 0 && kept.len() < settings.limit.unwrap_or(usize::MAX);
             let survives =
-                has_room && !kept.iter().any(|other| overlap(corners, other, settings) > T::of(threshold));
+                has_room && kept.iter().all(|other| overlap(corners, other, settings) <= T::of(threshold));
             keep.push(survives);
             if survives {
                 kept.push(corners);
@@ -104,14 +104,14 @@ fn suppress<T: Real>(boxes: &Tensor, candidates: &Tensor, settings: Nms) -> Tens
 /// Intersection over union.
 fn overlap<T: Real>(a: &[T], b: &[T], settings: Nms) -> T {
     let offset = if settings.pixel_offset { T::one() } else { T::zero() };
-    let area = |[x1, y1, x2, y2]: [T; 4]| {
-        if x2 < x1 || y2 < y1 { T::zero() } else { (x2 - x1 + offset) * (y2 - y1 + offset) }
-    };
-    let shared = area([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]);
+    let signed_area = |[x1, y1, x2, y2]: [T; 4]| (x2 - x1 + offset) * (y2 - y1 + offset);
+    let area = |corners @ [x1, y1, x2, y2]: [T; 4]| if x2 < x1 || y2 < y1 { T::zero() } else { signed_area(corners) };
+    let common = [a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])];
     let both = area([a[0], a[1], a[2], a[3]]) + area([b[0], b[1], b[2], b[3]]);
-    let touch = b[0] <= a[2] && a[0] <= b[2] && b[1] <= a[3] && a[1] <= b[3];
-    if settings.empty_boxes_overlap && touch && both.is_zero() {
-        return T::infinity();
+    let ratio = |shared: T| shared / (both - shared);
+    if settings.empty_boxes_overlap {
+        let is_apart = b[0] > a[2] || a[0] > b[2] || b[1] > a[3] || a[1] > b[3];
+        return if is_apart { T::zero() } else { ratio(signed_area(common)) };
     }
-    if shared.is_zero() { shared } else { shared / (both - shared) }
+    if area(common) > T::zero() { ratio(area(common)) } else { T::zero() }
 }

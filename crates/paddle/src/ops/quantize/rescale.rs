@@ -2,7 +2,9 @@
 
 use umiak_ir::{Builder, DType, Node, Op, Result, Value};
 
-use super::are_plain_steps;
+/// `Quantize` rounds ties to even. A step that is shorter by this factor, four units in the last place,
+/// moves each tie just past the middle, and so rounds it away from zero.
+pub(super) const TIE_BREAKER: f32 = 1.0 - 2.0 * f32::EPSILON;
 
 /// `x * step`, where `step` is a scalar or a vector along `axis`. The result comes from `Dequantize`
 /// wherever `x` is known to hold 8-bit levels, or a layer's product of such levels.
@@ -26,7 +28,12 @@ fn dequantized(b: &mut Builder, x: Value, step: Value, axis: Option<usize>) -> R
     if !are_plain_steps(b, step) {
         return Ok(None);
     }
-    as_int8(b, x).map(|levels| b.op(Op::Dequantize { axis }, &[levels, step])).transpose()
+    let Some(levels) = as_int8(b, x) else { return Ok(None) };
+ // Back ends know a pair by its equal steps.
+ let shortened = b.mul(step, TIE_BREAKER)?;
+ let is_own = |node: &Node| matches!(node.op, Op::Quantize { .. }) && b.constant(node.inputs[1]) == b.constant(shortened);
+ let step = if b.producer(levels).is_some_and(is_own) { shortened } else { step };
+ b.op(Op::Dequantize { axis }, &[levels, step]).map(Some)
 }
 
 /// Moves the steps' signs into a weight. Pruned channels have a step of zero, which back ends refuse.
@@ -111,4 +118,11 @@ fn behind_views(b: &Builder, mut x: Value) -> (Value, Vec<Node>) {
 
 fn through_views(b: &mut Builder, x: Value, views: &[Node]) -> Result<Value> {
     views.iter().rev().try_fold(x, |x, view| b.op(view.op.clone(), &[&[x], &view.inputs[1..]].concat()))
+}
+
+/// Whether the IR's operators can take these scales or steps: all must be constant, and normal numbers
+/// above zero.
+pub(super) fn are_plain_steps(b: &Builder, steps: Value) -> bool {
+    let is_plain = |step: &f32| step.is_normal() && *step > 0.0;
+    b.dtype(steps) == DType::F32 && b.constant(steps).is_some_and(|steps| steps.values().iter().all(is_plain))
 }

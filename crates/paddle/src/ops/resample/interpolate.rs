@@ -69,8 +69,9 @@ fn target(b: &mut Builder, op: &PaddleOp, x: Value) -> Result<Target> {
     if let Some(sizes) = b.constant_ints(sizes) {
         ensure!(sizes.iter().all(|&size| size > 0), Model, "the output sizes {sizes:?} must be positive");
     }
-    // The first version of these operators uses a scale only to work out the sizes.
-    let scales = scales.filter(|_| !op.is_first_version());
+    // The first version of these operators uses a scale only to work out the sizes, but Paddle 3 gives a
+    // legacy file the second version's kernels.
+    let scales = scales.filter(|_| !op.is_first_version() || (op.is_legacy() && !op.is_before(3, 0)));
     Ok(Target {
         sizes: b.reshape(sizes, &[axes])?,
         scales,
