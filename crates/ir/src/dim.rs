@@ -295,6 +295,26 @@ impl Dim {
     }
 
     /// Whether this is provably zero or more.
+    /// The value for these values of the symbols, unless it overflows, divides by zero or has been lost.
+    pub fn evaluate(&self, symbol: &impl Fn(u32) -> i64) -> Option<i64> {
+        let atom = |atom: &Atom| match atom {
+            Atom::Symbol(id) => Some(symbol(*id)),
+            Atom::FloorDiv(a, b) => a.evaluate(symbol)?.checked_div_euclid(b.evaluate(symbol)?),
+            Atom::Min(a, b) => Some(a.evaluate(symbol)?.min(b.evaluate(symbol)?)),
+            Atom::Max(a, b) => Some(a.evaluate(symbol)?.max(b.evaluate(symbol)?)),
+            Atom::Broadcast(dims) => dims
+                .iter()
+                .try_fold(1, |common, dim| Some(if common == 1 { dim.evaluate(symbol)? } else { common })),
+            Atom::Lost => None,
+        };
+        self.monomials().try_fold(0i64, |sum, (factors, coefficient)| {
+            let term = factors
+                .iter()
+                .try_fold(i64::try_from(coefficient).ok()?, |term, x| term.checked_mul(atom(x)?));
+            sum.checked_add(term?)
+        })
+    }
+
     pub fn is_nonnegative(&self) -> bool {
         let is_nonnegative =
             |term: &Term| term.coefficient > 0 && term.factors.iter().all(Atom::is_nonnegative);

@@ -119,6 +119,18 @@ pub struct Block {
 pub struct Port {
     pub name: String,
     pub value: Value,
+    /// The axes of an output that the caller gets only where their extent is not 1. Values have one
+    /// rank, so this is how a model's results can follow Paddle's `squeeze`.
+    pub optional_axes: Vec<usize>,
+}
+
+impl Port {
+    /// The shape that the caller gets for a result of this shape. One that has lost its axes stays as it is.
+    pub fn delivered_shape(&self, shape: &[usize], rank: usize) -> Vec<usize> {
+        let is_dropped =
+            |axis: usize| shape.len() == rank && shape[axis] == 1 && self.optional_axes.contains(&axis);
+        (0..shape.len()).filter(|&axis| !is_dropped(axis)).map(|axis| shape[axis]).collect()
+    }
 }
 
 /// What is known of a value before the graph runs.
@@ -163,6 +175,12 @@ impl Graph {
     /// An output may be an input, a constant, or the same value as another output.
     pub fn outputs(&self) -> &[Port] {
         &self.outputs
+    }
+
+    /// The same graph, whose outputs always keep their [optional axes](Port::optional_axes).
+    pub fn with_fixed_ranks(mut self) -> Self {
+        self.outputs.iter_mut().for_each(|port| port.optional_axes.clear());
+        self
     }
 
     pub fn node(&self, id: NodeId) -> &Node {

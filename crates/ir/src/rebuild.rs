@@ -194,7 +194,7 @@ impl<'a> Rebuild<'a> {
     fn copy_graph(mut self, inputs: &[Value], rewrite: &mut dyn Rewrite) -> Result<Graph> {
         let source = self.source;
         let results = self.copy_block(source.main(), inputs, rewrite)?;
-        source.outputs().iter().zip(results).for_each(|(port, value)| self.output(&port.name, value));
+        source.outputs().iter().zip(results).for_each(|(port, value)| self.output_as(port, value));
         Ok(self.finish())
     }
 }

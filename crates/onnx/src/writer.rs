@@ -5,12 +5,12 @@ use std::mem;
 
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
-use umiak_ir::{Block, DType, Graph, Node, Op, Result, Tensor, Type, Value, ensure, error, interrupt};
+use umiak_ir::{Block, DType, Graph, Node, Op, Port, Result, Tensor, Type, Value, ensure, error, interrupt};
 
-use crate::Model;
 use crate::form::{Dialect, Form, Fusions, Operand, spell};
 use crate::names::{Extents, Names};
 use crate::proto::{Attribute, GraphProto, NodeProto, TensorProto, ValueInfo};
+use crate::{Model, Target};
 
 /// Constants up to this size stand in each graph that reads them, because shape inference does not see
 /// the values of outer ones. Larger ones stand once, in the main graph.
@@ -79,7 +79,7 @@ impl Writer<'_> {
                 Model,
                 "`{name}` cannot name two values, or be empty"
             );
-            if graph.constant(value).is_none() {
+            if graph.constant(value).is_none() && !self.drops_axes(port) {
                 self.value_names[value.index()].get_or_insert_with(|| name.clone());
             }
         }
@@ -89,12 +89,39 @@ impl Writer<'_> {
         for port in graph.outputs() {
             let source = self.name_of(port.value);
             if source != port.name && !self.scope.computed.contains(&port.name) {
-                self.copy(source, &port.name);
+                if self.drops_axes(port) {
+                    self.drop_unit_axes(source, port)
+                } else {
+                    self.copy(source, &port.name)
+                }
             }
             let output = self.describe(&port.name, port.value);
             self.scope.proto.output.push(output);
         }
         Ok(self.close("main".into(), Scope::default()))
+    }
+
+    /// The other targets need to know each output's rank.
+    fn drops_axes(&self, port: &Port) -> bool {
+        !port.optional_axes.is_empty() && self.dialect.target == Target::OnnxRuntime
+    }
+
+    /// Reshapes an output to its extents without the optional ones that are 1.
+    fn drop_unit_axes(&mut self, source: String, port: &Port) {
+        let droppable = |axis| if port.optional_axes.contains(&axis) { 1i64 } else { -1 };
+        let droppable: Vec<_> = (0..self.graph.rank(port.value)).map(droppable).collect();
+        let droppable = self.local_constant(&Tensor::vector(&droppable), "constant");
+        let mut step = |operator: &str, operands: &[&String]| {
+            let name = self.names.claim(&format!("{}/{operator}", port.name));
+            let (input, output) = (operands.iter().copied().cloned().collect(), vec![name.clone()]);
+            self.push(NodeProto { input, output, op_type: operator.into(), ..NodeProto::default() });
+            name
+        };
+        let shape = step("Shape", &[&source]);
+        let is_dropped = step("Equal", &[&shape, &droppable]);
+        let is_kept = step("Not", &[&is_dropped]);
+        let (input, output) = (vec![source, step("Compress", &[&shape, &is_kept])], vec![port.name.clone()]);
+        self.push(NodeProto { input, output, op_type: "Reshape".into(), ..NodeProto::default() });
     }
 
     fn ranges(&self) -> Vec<(String, f32)> {

@@ -51,6 +51,12 @@ pub(crate) struct Variable {
     pub is_parameter: bool,
     /// That value, if the weights were found.
     pub weights: Option<Tensor>,
+    /// How many levels of sequence offsets (LoD) it is declared to have.
+    pub sequence_levels: usize,
+    /// Whether it is a table that stores only some rows (`SelectedRows`).
+    pub is_sparse: bool,
+    /// The int64 number of each row that the weights of such a table have.
+    pub row_numbers: Option<Tensor>,
 }
 
 impl Variable {

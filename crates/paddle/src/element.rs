@@ -61,7 +61,20 @@ impl ElementType {
     }
 
     pub fn is_complex(self) -> bool {
-        self.name.starts_with("complex")
+        self.part().is_some()
+    }
+
+    /// The type of a complex number's two parts.
+    pub fn part(self) -> Option<DType> {
+        match self.name {
+            "complex64" => Some(DType::F32),
+            "complex128" => Some(DType::F64),
+            _ => None,
+        }
+    }
+
+    pub fn is_int16(self) -> bool {
+        self.name == "int16"
     }
 }
 

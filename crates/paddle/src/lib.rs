@@ -8,12 +8,13 @@ mod convert;
 mod element;
 mod import;
 mod limits;
+mod open;
 mod ops;
 mod ownership;
 mod program;
 mod read;
 mod usage;
 
-pub use import::{CustomOp, ImportOptions, import, unsupported};
+pub use import::{CustomOp, ImportOptions, OFFSETS_SUFFIX, import, unsupported};
 pub use ops::{OperatorInfo, operators};
 pub use program::{Declaration, Format, Program};

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use umiak_ir::{Result, ensure};
 
 use crate::code::{COPY, Code, Declared, VarId};
-use crate::read::{self, Store};
+use crate::read::Store;
 
 /// The two formats of a graph file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,21 +54,6 @@ pub struct Program {
 }
 
 impl Program {
-    /// Reads the model at a graph file, a path prefix, a folder or a tar archive.
-    pub fn open(path: &Path) -> Result<Self> {
-        read::open(path, None)
-    }
-
-    /// The same, with a weights file in place of the one beside the graph.
-    pub fn from_files(graph: &Path, weights: Option<&Path>) -> Result<Self> {
-        read::open(graph, weights)
-    }
-
-    /// Reads the contents of a graph file and of its combined weights file.
-    pub fn from_bytes(graph: Bytes, weights: Option<Bytes>) -> Result<Self> {
-        read::from_bytes(graph, weights)
-    }
-
     pub fn format(&self) -> Format {
         self.format
     }

@@ -19,7 +19,7 @@ mod rules;
 mod testing;
 
 pub use analysis::{Columns, batching_obstacle};
-pub use decompose::{decompose, decomposition};
+pub use decompose::{decompose, decomposition, nms_as_loop};
 pub use half::{HalfOptions, to_half};
 pub use legalize::legalize;
 pub use optimize::{OptimizeOptions, Target, fold_for_quantization, optimize};

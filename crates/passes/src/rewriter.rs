@@ -109,7 +109,7 @@ pub fn sweep(graph: &Graph, rules: &[&Rule], report: &mut Report) -> Result<Grap
         offer_extents(&mut copy, input)?;
     }
     let results = copy.copy_block(graph.main(), &inputs, &mut sweep)?;
-    graph.outputs().iter().zip(results).for_each(|(port, value)| copy.output(&port.name, value));
+    graph.outputs().iter().zip(results).for_each(|(port, value)| copy.output_as(port, value));
     Ok(copy.finish())
 }
 

@@ -80,7 +80,7 @@ pub(crate) fn with_ranges(
         node.outputs.iter().zip(&results).for_each(|(&old, &new)| note(r, old, new));
         Ok(Some(results))
     })?;
-    graph.outputs().iter().zip(results).for_each(|(port, value)| r.output(&port.name, value));
+    graph.outputs().iter().zip(results).for_each(|(port, value)| r.output_as(port, value));
     Ok(r.finish())
 }
 

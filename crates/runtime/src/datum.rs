@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use umiak_ir::{DType, Tensor};
+use umiak_ir::{DType, Result, Tensor};
 
 /// Keeps the memory of a [`DeviceTensor`] alive.
 pub trait DeviceMemory: Send + Sync {
@@ -93,6 +93,14 @@ impl Datum {
             Self::Host(tensor) => tensor.shape(),
             Self::Device(tensor) => tensor.shape(),
         }
+    }
+
+    /// The same elements under a shape with as many.
+    pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
+        Ok(match self {
+            Self::Host(tensor) => Self::Host(tensor.reshaped(shape)?),
+            Self::Device(tensor) => Self::Device(DeviceTensor { shape: shape.to_vec(), ..tensor.clone() }),
+        })
     }
 
     pub fn byte_count(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use umiak_ir::{Executor, Graph, PerProcess, ProcessBound, Result, Tensor, Type, ensure, error};
+use umiak_ir::{Executor, Graph, PerProcess, Port, ProcessBound, Result, Tensor, Type, ensure, error};
 
 use crate::pool::Pool;
 use crate::{Backend, Buffer, Context, Datum, Executable, Place, Settings};
@@ -12,7 +12,8 @@ pub struct Runner {
     executable: ProcessBound<Arc<dyn Executable>>,
     contexts: PerProcess<Pool<Box<dyn Context>>>,
     inputs: Vec<(String, Type)>,
-    output_count: usize,
+    /// Each with its rank.
+    outputs: Vec<(Port, usize)>,
 }
 
 impl Runner {
@@ -24,7 +25,7 @@ impl Runner {
                 .iter()
                 .map(|port| (port.name.clone(), graph.ty(port.value).clone()))
                 .collect(),
-            output_count: graph.outputs().len(),
+            outputs: graph.outputs().iter().map(|port| (port.clone(), graph.rank(port.value))).collect(),
             executable: ProcessBound::new(backend.prepare(graph, settings)?),
             contexts: PerProcess::new(),
         })
@@ -37,13 +38,19 @@ impl Runner {
     /// Inputs may be on the host or on the executable's GPU. Both they and the results are in the graph's order.
     pub fn run_to(&self, inputs: &[Datum], place: Place) -> Result<Vec<Datum>> {
         self.check(inputs)?;
-        self.with_context(|context| context.run(inputs, place))
+        let mut results = self.with_context(|context| context.run(inputs, place))?;
+        for (result, (port, rank)) in results.iter_mut().zip(&self.outputs) {
+            if !port.optional_axes.is_empty() {
+                *result = result.reshaped(&port.delivered_shape(result.shape(), *rank))?;
+            }
+        }
+        Ok(results)
     }
 
     /// Writes each result at the start of its buffer, and gives their shapes.
     pub fn run_into(&self, inputs: &[Datum], buffers: &mut [Buffer]) -> Result<Vec<Vec<usize>>> {
         self.check(inputs)?;
-        let (given, wanted) = (buffers.len(), self.output_count);
+        let (given, wanted) = (buffers.len(), self.outputs.len());
         ensure!(given == wanted, Input, "the model has {wanted} outputs, but {given} buffers were given");
         for (index, buffer) in buffers.iter().enumerate() {
             if let Buffer::Device(buffer) = buffer {
@@ -51,7 +58,12 @@ impl Runner {
                     .map_err(|error| error.context(format!("buffer {index}")))?;
             }
         }
-        self.with_context(|context| context.run_into(inputs, buffers))
+        let shapes = self.with_context(|context| context.run_into(inputs, buffers))?;
+        Ok(shapes
+            .iter()
+            .zip(&self.outputs)
+            .map(|(shape, (port, rank))| port.delivered_shape(shape, *rank))
+            .collect())
     }
 
     /// Puts a tensor where the back end computes.

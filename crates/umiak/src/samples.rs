@@ -61,6 +61,12 @@ pub(crate) fn with_shapes(graph: &Graph, shapes: &[Vec<usize>], seed: u64) -> Re
     let image = shapes.iter().find(|shape| shape.len() == 4).map_or([640, 640], |shape| [shape[2], shape[3]]);
     let steps = shapes.iter().filter_map(|shape| shape.get(1)).min().copied().unwrap_or(1).clamp(1, 8);
     let fill = |(port, shape): (&Port, &Vec<usize>)| {
+        let owner = port.name.strip_suffix(umiak_paddle::OFFSETS_SUFFIX);
+        if let Some(owner) = graph.inputs().iter().position(|input| Some(input.name.as_str()) == owner) {
+            // One sequence, or as many of equal length as the shape has room for.
+            let (rows, count) = (shapes[owner][0], shape[0].max(2) - 1);
+            return Tensor::vector(&Vec::from_iter((0..=count).map(|end| (end * rows / count) as i64)));
+        }
         let dtype = graph.dtype(port.value);
         let bound = if dtype.is_integer() { index_bound(graph, &uses, port.value, 0) } else { None };
         let draw = |offset: usize| match (port.name.as_str(), bound) {
@@ -93,6 +99,10 @@ fn index_bound(graph: &Graph, uses: &Uses, value: Value, distance: usize) -> Opt
                 graph.known_extent(node.inputs[0], axis)
             }
             Op::OneHot(_) if node.inputs[0] == value => graph.known_extent(node.output(), graph.rank(value)),
+            // The check for negative indices.
+            Op::Where if node.inputs[2] == value && distance < 4 => {
+                index_bound(graph, uses, node.output(), distance + 1)
+            }
             _ if passes_on && node.inputs[0] == value && distance < 4 => {
                 index_bound(graph, uses, node.output(), distance + 1)
             }

@@ -21,7 +21,7 @@ pub struct TensorInfo {
 
 impl TensorInfo {
     pub(crate) fn list(graph: &Graph, ports: &[Port]) -> Vec<Self> {
-        let describe = |Port { name, value }: &Port| Self {
+        let describe = |Port { name, value, .. }: &Port| Self {
             name: name.clone(),
             dtype: DType::of(graph.dtype(*value)),
             shape: graph.shape(*value).iter().map(Dim::extent).collect(),

@@ -79,13 +79,18 @@ impl Builder {
         ensure!(self.graph.inputs.iter().all(|port| port.name != name), Model, "two inputs are named {name}");
         let value = self.new_value(Facts::typed(ty), None);
         self.set_name(value, name);
-        self.graph.inputs.push(Port { name: name.into(), value });
+        self.graph.inputs.push(Port { name: name.into(), value, optional_axes: Vec::new() });
         Ok(value)
     }
 
     /// Declares the next output.
     pub fn output(&mut self, name: &str, value: Value) {
-        self.graph.outputs.push(Port { name: name.into(), value });
+        self.graph.outputs.push(Port { name: name.into(), value, optional_axes: Vec::new() });
+    }
+
+    /// Declares the next output, which is `port` with another value of the same rank.
+    pub fn output_as(&mut self, port: &Port, value: Value) {
+        self.graph.outputs.push(Port { value, ..port.clone() });
     }
 
     /// Drops what no output depends on. Inputs stay.

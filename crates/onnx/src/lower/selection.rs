@@ -1,8 +1,10 @@
 //! Lowerings of operators that select elements.
 
-use umiak_ir::{Builder, Combine, DType, Nms, Op, Result, Tensor, Type, Value, operands};
+use umiak_ir::{Builder, Combine, DType, Nms, Op, Reduction, Result, Tensor, Type, Value, operands};
+use umiak_passes::nms_as_loop;
 
 use super::standard;
+use crate::Target;
 use crate::form::Dialect;
 
 /// ONNX takes no scalar index, and ONNX Runtime has kernels for few combinations of types.
@@ -22,7 +24,7 @@ pub fn non_zero_of_scalar(b: &mut Builder, x: Value) -> Result<Value> {
     b.slice(positions, 1, 0, 0)
 }
 
-/// `NonMaxSuppression`, with each group as a batch of one class and scores that keep the given order.
+/// `NonMaxSuppression` where that gives Paddle's result, and else the loop that back ends share.
 pub fn suppress(
     b: &mut Builder,
     boxes: Value,
@@ -35,6 +37,42 @@ pub fn suppress(
         return Ok(None);
     }
     let boxes = b.cast(boxes, DType::F32)?;
+    if !nms.empty_boxes_overlap && !nms.pixel_offset {
+        return by_operator(b, boxes, candidates, nms).map(Some);
+    }
+    // NVIDIA's parser takes no size that depends on data inside a branch.
+    if dialect.target == Target::TensorRt {
+        return Ok(None);
+    }
+    let is_needed = has_slivers(b, boxes, candidates, nms)?;
+    let suppress = |b: &mut Builder, is_needed: bool| {
+        if is_needed {
+            nms_as_loop(b, boxes, candidates, nms)
+        } else {
+            by_operator(b, boxes, candidates, nms)
+        }
+    };
+    Ok(Some(b.branch(is_needed, |b, is_needed| Ok(vec![suppress(b, is_needed)?]))?[0]))
+}
+
+/// Whether a candidate is so thin that ONNX's rules could judge it otherwise. They ignore a box without
+/// area. With the pixel offset they also let boxes share up to a pixel across a gap, which gives an IoU
+/// of at most `1 / (2 * side + 1)`.
+fn has_slivers(b: &mut Builder, boxes: Value, candidates: Value, nms: Nms) -> Result<Value> {
+    let thinnest = if nms.pixel_offset { (nms.threshold.recip() - 1.0).max(0.0) / 2.0 } else { 0.0 };
+    let halves = b.split(boxes, 2, &[2, 2])?;
+    let sides = b.sub(halves[1], halves[0])?;
+    let (width, height) = (b.gather(sides, 0, 2)?, b.gather(sides, 1, 2)?);
+    let side = b.min(width, height)?;
+    let is_thin = b.less_equal(side, thinnest)?;
+    let is_sliver = b.and(is_thin, candidates)?;
+    let slivers = b.cast(is_sliver, DType::F32)?;
+    let count = b.reduce_all(Reduction::Sum, slivers)?;
+    b.greater(count, 0)
+}
+
+/// Each group is a batch of one class, with scores that keep the given order.
+fn by_operator(b: &mut Builder, boxes: Value, candidates: Value, nms: Nms) -> Result<Value> {
     let corners = plain_corners(b, boxes, nms.pixel_offset)?;
     let count = b.extent(boxes, 1)?;
     let positions = b.iota(count)?;
@@ -59,7 +97,7 @@ pub fn suppress(
     let (shape, kept) = (b.shape_of(candidates)?, b.extent(selected, 0)?);
     let (zeros, ones) = (b.full(DType::I32, &[shape], 0)?, b.full(DType::I32, &operands![kept], 1)?);
     let mask = b.op(Op::ScatterNd { combine: Combine::Assign }, &[zeros, places, ones])?;
-    b.cast(mask, DType::Bool).map(Some)
+    b.cast(mask, DType::Bool)
 }
 
 /// Moves the ends out by the pixel offset, and gives no area to a box whose end is before its start,

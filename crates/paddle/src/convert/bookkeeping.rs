@@ -2,6 +2,9 @@
 
 use crate::code::Attribute;
 
+/// After a weight's name, the attribute that holds its steps in a model that quantizes only weights.
+pub(crate) const WEIGHT_SCALE_SUFFIX: &str = "_quant_scale";
+
 /// Whether an attribute only records where an operator came from, or how Paddle should run it.
 pub(crate) fn is_bookkeeping(name: &str) -> bool {
     let is_provenance = matches!(
@@ -61,6 +64,7 @@ pub(crate) fn is_bookkeeping(name: &str) -> bool {
             | "activation_bits"
             | "weight_bits"
             | "Input_scale"
+            | "out_threshold"
     );
     // Such as `Input0_threshold`, a slot's observed range, or `x.min`, a variable's.
     let is_range =
@@ -78,8 +82,11 @@ pub(super) fn is_inert(name: &str, value: &Attribute) -> bool {
         _ => false,
     };
     let is_fusion_setting = matches!(name, "fuse_alpha" | "fuse_beta" | "fuse_brelu_threshold");
+    // The import applies these to the weight that they are named after.
+    let is_weight_scale = name.ends_with(WEIGHT_SCALE_SUFFIX) || name == "quantize_weight_bits";
     // Few operators depend on `is_test`, and their converters read it.
     matches!(name, "is_test" | "name" | "persistable" | "bit_length")
         || is_fusion_setting
+        || is_weight_scale
         || (name.starts_with("fuse") && is_off)
 }

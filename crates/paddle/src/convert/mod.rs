@@ -6,6 +6,6 @@ mod op;
 mod operator;
 
 pub(crate) use attribute::{FromAttribute, Layout};
-pub(crate) use bookkeeping::is_bookkeeping;
+pub(crate) use bookkeeping::{WEIGHT_SCALE_SUFFIX, is_bookkeeping};
 pub(crate) use op::{Binding, Operand, PaddleOp, Reader, Setting};
 pub(crate) use operator::{Converter, LEGACY_ONLY, Operator, Outputs, Signature};

@@ -8,7 +8,7 @@ use super::bookkeeping::is_inert;
 use super::operator::{Spellings, same_name};
 use super::{FromAttribute, Operator, Signature};
 use crate::array::TensorArray;
-use crate::code::{Attribute, Code, Declared, Operation, Slot, VarId};
+use crate::code::{Attribute, Code, Declared, Operation, Slot, VarId, Variable};
 use crate::usage::Usage;
 use crate::{Format, limits};
 
@@ -53,7 +53,7 @@ pub(crate) struct PaddleOp<'a> {
     setting: Setting<'a>,
     inputs: Vec<Input<'a>>,
     is_attribute_read: Vec<Cell<bool>>,
-    output_offsets: RefCell<Vec<(&'static str, Option<Value>)>>,
+    output_offsets: RefCell<Vec<(&'static str, Vec<Option<Value>>)>>,
 }
 
 /// An operation that reads a result of the one being converted.
@@ -176,8 +176,13 @@ impl<'a> PaddleOp<'a> {
             return Ok(self.optional_attr::<Vec<i64>>(name)?.map(|numbers| b.ints(&numbers)));
         }
         self.attribute(name);
-        let parts: Vec<Value> =
-            self.inputs(name).into_iter().map(|part| b.flatten(part)).collect::<Result<_>>()?;
+        // Each entry of a list is one number, though its variable may be declared as `[-1]`.
+        let (parts, is_list) = (self.inputs(name), self.is_list(name));
+        let as_vector = |part: Value| {
+            let is_open = b.ty(part).count().known().is_none();
+            b.reshape(part, &[if is_list && is_open { 1 } else { -1 }])
+        };
+        let parts: Vec<Value> = parts.into_iter().map(as_vector).collect::<Result<_>>()?;
         b.vector(&parts).map(Some)
     }
 
@@ -222,8 +227,12 @@ impl<'a> PaddleOp<'a> {
 
     /// Whether an operand is complex, and so is held as real numbers with a last axis of 2.
     pub fn is_complex(&self, name: &str) -> bool {
-        let variable = self.slot(name).and_then(|input| input.slot.variables.first());
-        variable.is_some_and(|&id| self.setting.code[id].is_complex())
+        self.variable(name).is_some_and(Variable::is_complex)
+    }
+
+    /// If an operand is a sparse table, the int64 number of each row that it stores.
+    pub fn row_numbers(&self, name: &str) -> Option<&'a Tensor> {
+        self.variable(name)?.row_numbers.as_ref()
     }
 
     /// The sequence offsets of an operand, if it has been split into sequences.
@@ -231,9 +240,19 @@ impl<'a> PaddleOp<'a> {
         self.operands(name).first()?.0.offsets
     }
 
+    /// The same for each tensor of a list.
+    pub fn all_offsets(&self, name: &str) -> Vec<Option<Value>> {
+        self.operands(name).iter().map(|(operand, _)| operand.offsets).collect()
+    }
+
     /// Splits a result into sequences, or not. Otherwise it has the offsets of the first operand that
     /// has any.
     pub fn set_offsets(&self, output: &'static str, offsets: Option<Value>) {
+        self.set_all_offsets(output, vec![offsets]);
+    }
+
+    /// The same for each tensor of a list.
+    pub fn set_all_offsets(&self, output: &'static str, offsets: Vec<Option<Value>>) {
         self.output_offsets.borrow_mut().push((output, offsets));
     }
 
@@ -316,9 +335,9 @@ impl<'a> PaddleOp<'a> {
         (reads.copied().collect(), writes.copied().collect())
     }
 
-    pub fn output_offsets(&self, name: &str) -> Option<Value> {
+    pub fn output_offsets(&self, name: &str, position: usize) -> Option<Value> {
         match self.output_offsets.borrow().iter().rfind(|(output, _)| *output == name) {
-            Some(&(_, offsets)) => offsets,
+            Some((_, offsets)) => *offsets.get(position).or(offsets.first())?,
             None => self.inputs.iter().find_map(|input| input.operands.first()?.0.offsets),
         }
     }
@@ -344,6 +363,10 @@ impl<'a> PaddleOp<'a> {
         Ok(())
     }
 
+    fn variable(&self, name: &str) -> Option<&'a Variable> {
+        Some(&self.setting.code[*self.slot(name)?.slot.variables.first()?])
+    }
+
     fn slots(&self, name: &str) -> impl Iterator<Item = &Input<'a>> {
         self.inputs.iter().filter(move |input| match input.entry {
             Some((entry, _)) => self.signature.inputs[entry][0] == name,
@@ -354,6 +377,18 @@ impl<'a> PaddleOp<'a> {
 
     fn slot(&self, name: &str) -> Option<&Input<'a>> {
         self.slots(name).next()
+    }
+
+    /// Whether an operand is a list of tensors. For a list of one, only the legacy slot's name tells.
+    fn is_list(&self, name: &str) -> bool {
+        self.slot(name).is_some_and(|input| match input.slot.name.as_str() {
+            _ if input.operands.len() > 1 => true,
+            "ShapeTensor" | "OffsetsTensor" => {
+                self.kind().starts_with("reshape") || self.kind().starts_with("crop")
+            }
+            "SizeTensor" => true,
+            slot => slot.ends_with("TensorList") || slot.ends_with("s_tensor"),
+        })
     }
 
     /// The tensors of the spelling that wins. The others count as read too.

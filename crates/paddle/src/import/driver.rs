@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use umiak_ir::{Builder, Error, ErrorKind, Origin, Result, Unsupported, Value, bail, ensure, error};
 
 use super::custom::{self, CustomOp};
 use crate::code::{COPY, IF, Operation, VarId, WHILE};
 use crate::convert::{Binding, Converter, Operand, Outputs, PaddleOp, Setting};
-use crate::ops::{self, Row};
+use crate::ops::{self, Row, Squeezed};
 use crate::{Format, limits};
 
 pub(super) struct Driver<'a> {
@@ -18,6 +19,8 @@ pub(super) struct Driver<'a> {
     pub(super) bindings: Vec<Option<Binding>>,
     /// By the operation's place, since a loop's body is converted more than once.
     pub(super) refusals: Vec<((usize, usize), Unsupported)>,
+    /// The other form of the main block's variables that have [optional axes](super::optional_axes).
+    pub(super) squeezed: FxHashMap<VarId, Squeezed>,
     conversions: usize,
     max_conversions: usize,
 }
@@ -31,6 +34,7 @@ impl<'a> Driver<'a> {
             custom_ops,
             bindings,
             refusals: Vec::new(),
+            squeezed: FxHashMap::default(),
             conversions: 0,
             max_conversions: limits::conversions(operators),
         }
@@ -52,10 +56,11 @@ impl<'a> Driver<'a> {
         if let Binding::Tensor(operand) = &binding {
             b.set_name(operand.value, self.setting.code[id].name.as_str());
         }
+        self.squeezed.remove(&id);
         self.bindings[id.index()] = Some(binding);
     }
 
-    fn binding(&self, id: VarId) -> Result<&Binding> {
+    pub(super) fn binding(&self, id: VarId) -> Result<&Binding> {
         let unassigned = || error!(Model, "`{}` is read, but has no value here", self.setting.code[id].name);
         self.bindings[id.index()].as_ref().ok_or_else(unassigned)
     }
@@ -75,7 +80,10 @@ impl<'a> Driver<'a> {
             self.count_conversion(b)?;
             let origin = self.origin(operation);
             b.set_origin(origin.clone());
-            let Err(error) = self.operation(b, operation) else { continue };
+            let is_main = std::ptr::eq(block, self.setting.code.main.as_slice());
+            let squeezed = is_main.then(|| self.with_optional_axes(b, operation)).flatten();
+            let converted = self.operation(b, operation);
+            let Err(error) = self.note_squeezed(b, operation, squeezed, converted) else { continue };
             match error.kind() {
                 ErrorKind::Unsupported => self.refuse(operation, error.to_string()),
                 // A stand-in's declared type can be too vague for what reads it.
@@ -84,6 +92,31 @@ impl<'a> Driver<'a> {
                 _ => return Err(self.with_operands(b, operation, error).context(&origin)),
             }
             self.skip(b, operation);
+        }
+        Ok(())
+    }
+
+    /// The form with optional axes also becomes the variable's value if it has none left, or if the operator
+    /// does not fit the other form.
+    fn note_squeezed(
+        &mut self,
+        b: &mut Builder,
+        operation: &Operation,
+        squeezed: Option<Squeezed>,
+        converted: Result<()>,
+    ) -> Result<()> {
+        let result = operation.writes().find(|&id| self.setting.usage.is_needed(id));
+        let (Some(squeezed), Some(id)) = (squeezed, result) else { return converted };
+        let is_misfit = converted.as_ref().is_err_and(|error| error.kind() == ErrorKind::Model);
+        if !is_misfit {
+            converted?;
+        }
+        if is_misfit || squeezed.optional_axes.is_empty() {
+            self.assign(b, id, squeezed.value);
+        }
+        if !squeezed.optional_axes.is_empty() {
+            b.set_name(squeezed.value, self.setting.code[id].name.as_str());
+            self.squeezed.insert(id, squeezed);
         }
         Ok(())
     }
@@ -215,6 +248,12 @@ impl<'a> Driver<'a> {
             Unsupported,
             "complex operands are not supported"
         );
+        let has_sparse = operation.reads().any(|id| code[id].is_sparse);
+        ensure!(
+            !has_sparse || operation.kind.starts_with("lookup_table"),
+            Unsupported,
+            "only an embedding can read a sparse table"
+        );
         let op = self.paddle_op(b, operation, row)?;
         let first = row.signature.outputs[0][0];
         let (tensors, array) = match row.operator.converter {
@@ -223,10 +262,7 @@ impl<'a> Driver<'a> {
             Converter::Array(convert) => convert(b, &op).map(|(array, tensors)| (tensors, Some(array)))?,
             Converter::Structural => bail!(Model, "it is not a known form of this operator"),
         };
-        // Quantization tools note the largest magnitude that they saw in the first result.
-        if let (Some(range), Some(&(_, value))) = (op.optional_attr("out_threshold")?, tensors.first()) {
-            b.set_range(value, range);
-        }
+
         op.check_all_read(&row.operator)?;
 
         let mut assigned = self.bind_outputs(b, &op, row, &tensors)?;
@@ -260,9 +296,13 @@ impl<'a> Driver<'a> {
                 Model,
                 "it makes {made} results, not {expected}"
             );
-            for (&id, value) in variables.iter().zip(values) {
+            for (position, (&id, value)) in variables.iter().zip(values).enumerate() {
                 let value = self.with_declared_rank(b, id, value)?;
-                self.bind(b, id, Binding::Tensor(Operand { value, offsets: op.output_offsets(name) }));
+                self.bind(
+                    b,
+                    id,
+                    Binding::Tensor(Operand { value, offsets: op.output_offsets(name, position) }),
+                );
                 assigned.push(id);
             }
         }

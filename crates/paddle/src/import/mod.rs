@@ -4,16 +4,20 @@ mod carried;
 mod control;
 mod custom;
 mod driver;
+mod offsets;
+mod optional_axes;
 mod seeded;
 
-use umiak_ir::{Builder, Context, Graph, Result, Unsupported, Value, bail, ensure, error};
+use umiak_ir::{Builder, Context, Graph, Port, Result, Tensor, Unsupported, Value, bail, ensure, error};
 
 use crate::code::{Code, VarId};
-use crate::convert::Setting;
+use crate::convert::{Binding, FromAttribute, Operand, Setting, WEIGHT_SCALE_SUFFIX};
+use crate::ops::NEEDS_OFFSETS;
 use crate::usage::Usage;
 use crate::{Program, limits};
 pub use custom::CustomOp;
 use driver::Driver;
+pub use offsets::OFFSETS_SUFFIX;
 
 /// Changes to make to a model while importing it.
 #[derive(Clone, Debug, Default)]
@@ -50,22 +54,65 @@ pub fn unsupported(program: &Program, options: &ImportOptions) -> Result<Vec<Uns
     Ok(convert(program, options, MissingWeights::Sketch).context(|| &program.label)?.1)
 }
 
+/// The graph of a model that converts, for comparing it with another. It needs no weights.
+pub(crate) fn sketch(program: &Program) -> Option<Graph> {
+    let (graph, refusals) = convert(program, &ImportOptions::default(), MissingWeights::Sketch).ok()?;
+    refusals.is_empty().then_some(graph)
+}
+
+/// Only converting shows which inputs' sequence offsets matter, so a model that has some is converted twice.
 fn convert(
     program: &Program,
     options: &ImportOptions,
     missing: MissingWeights,
 ) -> Result<(Graph, Vec<Unsupported>)> {
     let code = &program.code;
+    let with_levels = |levels: usize| {
+        let has_rows =
+            |id: VarId| code[id].declared.as_ref().is_some_and(|declared| !declared.dims.is_empty());
+        Vec::from_iter(
+            code.inputs.iter().copied().filter(|&id| code[id].sequence_levels == levels && has_rows(id)),
+        )
+    };
+    let mut sequences = with_levels(1);
+    let (mut graph, mut refusals) = convert_with(program, options, missing, &sequences)?;
+    // Paddle lets any input have offsets, and PIR does not say which do.
+    if sequences.is_empty() && refusals.iter().any(|refusal| refusal.reason.contains(NEEDS_OFFSETS)) {
+        sequences = with_levels(0);
+        (graph, refusals) = convert_with(program, options, missing, &sequences)?;
+    }
+    let used = offsets::in_use(&graph, code, &sequences);
+    if refusals.is_empty() && used != sequences {
+        convert_with(program, options, missing, &used)
+    } else {
+        Ok((graph, refusals))
+    }
+}
+
+/// The inputs in `sequences` get a companion for their offsets.
+fn convert_with(
+    program: &Program,
+    options: &ImportOptions,
+    missing: MissingWeights,
+    sequences: &[VarId],
+) -> Result<(Graph, Vec<Unsupported>)> {
+    let code = &program.code;
     let outputs = chosen_outputs(code, &options.outputs)?;
-    let usage = Usage::new(code, &outputs.iter().map(|&(_, id)| id).collect::<Vec<_>>());
+    let usage = Usage::new(code, &outputs.iter().map(|output| output.variable).collect::<Vec<_>>());
     let mut driver =
         Driver::new(Setting { format: program.format, code, usage: &usage }, &options.custom_ops);
     let mut b = Builder::new();
 
     check_input_names(code, options)?;
-    for &id in code.inputs.iter().filter(|&&id| options.outputs.is_empty() || usage.is_needed(id)) {
+    let is_kept = |id: &&VarId| options.outputs.is_empty() || usage.is_needed(**id);
+    for &id in code.inputs.iter().filter(is_kept) {
         let value = input(&mut b, code, id, options).context(|| format!("input `{}`", code[id].name))?;
         driver.assign(&mut b, id, value);
+    }
+    for &id in sequences.iter().filter(is_kept) {
+        let value = driver.tensor(id)?;
+        let offsets = Some(offsets::companion(&mut b, &code[id].name, value, &options.input_shapes)?);
+        driver.bind(&mut b, id, Binding::Tensor(Operand { value, offsets }));
     }
     let is_read = |&id: &VarId| code[id].is_parameter && usage.is_needed(id) && !code.inputs.contains(&id);
     let parameters: Vec<VarId> = code.variable_ids().filter(is_read).collect();
@@ -80,31 +127,64 @@ fn convert(
 
     driver.block(&mut b, &code.main)?;
     if !driver.has_refusals() {
-        for (name, id) in outputs {
-            ensure!(
-                !code[id].is_complex(),
-                Unsupported,
-                "output `{name}` is complex, which is not supported"
-            );
-            let value = driver.tensor(id).context(|| format!("output `{name}`"))?;
-            b.output(name, value);
+        for output in outputs {
+            declare_output(&mut b, &driver, &output).context(|| format!("output `{}`", output.name))?;
         }
     }
     Ok((b.finish(), driver.into_refusals()))
+}
+
+struct Output<'a> {
+    name: &'a str,
+    variable: VarId,
+    /// Whether it is the variable's sequence offsets, and not its elements.
+    is_offsets: bool,
+}
+
+fn declare_output(b: &mut Builder, driver: &Driver, output: &Output) -> Result<()> {
+    let &Output { name, variable, is_offsets } = output;
+    let value = driver.tensor(variable)?;
+    if is_offsets {
+        let &Binding::Tensor(Operand { offsets: Some(offsets), .. }) = driver.binding(variable)? else {
+            bail!(Input, "that value is not split into sequences");
+        };
+        b.output(name, offsets);
+        return Ok(());
+    }
+    ensure!(
+        !driver.setting.code[variable].is_complex(),
+        Unsupported,
+        "it is complex, which is not supported"
+    );
+    match driver.squeezed.get(&variable).cloned() {
+        Some(wide) => b.output_as(
+            &Port { name: name.into(), value: wide.value, optional_axes: wide.optional_axes },
+            wide.value,
+        ),
+        None => b.output(name, value),
+    }
+    Ok(())
 }
 
 fn listed<'a>(names: impl Iterator<Item = &'a String>) -> String {
     names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
 }
 
-fn chosen_outputs<'a>(code: &'a Code, names: &'a [String]) -> Result<Vec<(&'a str, VarId)>> {
+fn chosen_outputs<'a>(code: &'a Code, names: &'a [String]) -> Result<Vec<Output<'a>>> {
     if names.is_empty() {
-        return Ok(code.outputs.iter().map(|(name, id)| (name.as_str(), *id)).collect());
+        return Ok(code
+            .outputs
+            .iter()
+            .map(|(name, id)| Output { name, variable: *id, is_offsets: false })
+            .collect());
     }
+    let named = |name: &str| {
+        let fetched = code.outputs.iter().find(|(fetched, _)| fetched == name).map(|&(_, id)| id);
+        fetched.or_else(|| code.variable_ids().find(|&id| code[id].name == name))
+    };
     let find = |(position, name): (usize, &'a String)| {
         ensure!(!names[..position].contains(name), Input, "the output `{name}` is asked for twice");
-        let fetched = code.outputs.iter().find(|(fetched, _)| fetched == name).map(|&(_, id)| id);
-        let id = fetched.or_else(|| code.variable_ids().find(|&id| code[id].name == *name));
+        let (elements, offsets) = (named(name), name.strip_suffix(OFFSETS_SUFFIX).and_then(named));
         let unknown = || {
             let outputs = listed(code.outputs.iter().map(|(name, _)| name));
             error!(
@@ -113,7 +193,11 @@ fn chosen_outputs<'a>(code: &'a Code, names: &'a [String]) -> Result<Vec<(&'a st
                 similar(code, name)
             )
         };
-        Ok((name.as_str(), id.ok_or_else(unknown)?))
+        Ok(Output {
+            name,
+            variable: elements.or(offsets).ok_or_else(unknown)?,
+            is_offsets: elements.is_none(),
+        })
     };
     names.iter().enumerate().map(find).collect()
 }
@@ -132,7 +216,8 @@ fn similar(code: &Code, name: &str) -> String {
 fn check_input_names(code: &Code, options: &ImportOptions) -> Result<()> {
     let names = || code.inputs.iter().map(|&id| &code[id].name);
     for (position, (name, _)) in options.input_shapes.iter().enumerate() {
-        let is_input = names().any(|input| input == name);
+        let is_input =
+            names().any(|input| input == name || Some(input.as_str()) == name.strip_suffix(OFFSETS_SUFFIX));
         ensure!(is_input, Input, "the model has no input named `{name}`; its inputs are {}", listed(names()));
         let is_repeated = options.input_shapes[..position].iter().any(|(earlier, _)| earlier == name);
         ensure!(!is_repeated, Input, "the shape of `{name}` is given twice");
@@ -160,7 +245,8 @@ fn parameter(
 ) -> Result<Value> {
     let variable = &program.code[id];
     if let Some(weights) = &variable.weights {
-        return Ok(b.weight(weights.clone()));
+        let stored = b.weight(weights.clone());
+        return dequantized(b, program, usage, id, stored);
     }
     let declared = variable.declared()?;
     let dtype = declared.element.dtype()?;
@@ -176,4 +262,23 @@ fn parameter(
         }
         _ => Ok(b.weight(seeded::weights(&program.code, usage, id, dtype, &shape)?)),
     }
+}
+
+/// A model that quantizes only its weights stores their levels, and the steps in the operator that reads them.
+fn dequantized(b: &mut Builder, program: &Program, usage: &Usage, id: VarId, stored: Value) -> Result<Value> {
+    let variable = &program.code[id];
+    if !b.dtype(stored).is_integer() {
+        return Ok(stored);
+    }
+    let name = format!("{}{WEIGHT_SCALE_SUFFIX}", variable.name);
+    let Some((reader, steps)) =
+        usage.readers(id).iter().find_map(|reader| Some((reader, reader.attribute(&name)?)))
+    else {
+        return Ok(stored);
+    };
+    let dtype = variable.declared()?.element.dtype()?;
+    let steps = b.tensor(Tensor::vector(&Vec::<f64>::from_attribute(steps)?).cast(dtype));
+    let steps = if reader.kind.contains("conv") { b.align_to_axis(steps, stored, 0)? } else { steps };
+    let levels = b.cast(stored, dtype)?;
+    b.mul(levels, steps)
 }

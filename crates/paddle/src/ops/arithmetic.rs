@@ -109,7 +109,11 @@ fn atan2(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 }
 
 /// The angle of the point `(run, rise)`, from the magnitudes of those two and from their signs.
-pub(super) fn direction(b: &mut Builder, [rise, run]: [Value; 2], [is_down, is_left]: [Value; 2]) -> Result<Value> {
+pub(super) fn direction(
+    b: &mut Builder,
+    [rise, run]: [Value; 2],
+    [is_down, is_left]: [Value; 2],
+) -> Result<Value> {
     let (height, width) = (b.abs(rise)?, b.abs(run)?);
     // Two zeros or two infinities have no quotient.
     let (slope, is_diagonal, diagonal) = (b.div(height, width)?, b.equal(height, width)?, b.sign(height)?);

@@ -13,8 +13,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("memory_efficient_attention", MEMORY_EFFICIENT, separate)
         .ignoring("max_seqlen_q max_seqlen_k dropout_p")
         .restricted("Sequences packed with `cu_seqlens` are refused."),
-    Operator::new("flash_attn", "query|q key|k value|v fixed_seed_offset mask|attn_mask -> output|out", separate)
-        .ignoring(FLASH_TRAINING),
+    Operator::new(
+        "flash_attn",
+        "query|q key|k value|v fixed_seed_offset mask|attn_mask -> output|out",
+        separate,
+    )
+    .ignoring(FLASH_TRAINING),
     Operator::new("flash_attn_qkvpacked", "qkv fixed_seed_offset mask|attn_mask -> output|out", packed)
         .ignoring(FLASH_TRAINING),
 ];
@@ -26,7 +30,11 @@ fn separate(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 /// `[batch, length, queries for each key + 2, key heads, depth]` ends in the keys and the values.
 fn packed(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let all = op.input("qkv")?;
-    ensure!(b.rank(all) == 5 && b.known_extent(all, 2) == Some(3), Unsupported, "only one query head for each key head is supported");
+    ensure!(
+        b.rank(all) == 5 && b.known_extent(all, 2) == Some(3),
+        Unsupported,
+        "only one query head for each key head is supported"
+    );
     let operands = [b.gather(all, 0, 2)?, b.gather(all, 1, 2)?, b.gather(all, 2, 2)?];
     attend(b, op, operands)
 }
@@ -35,8 +43,11 @@ fn packed(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 fn attend(b: &mut Builder, op: &PaddleOp, [query, key, value]: [Value; 3]) -> Result<Value> {
     let query = b.transpose(query, &[0, 2, 1, 3])?;
     let (key, value) = (for_each_head(b, key, query)?, for_each_head(b, value, query)?);
-    let Some(depth) = b.known_extent(query, 3) else { bail!(Unsupported, "the depth of a head must be fixed") };
-    let scale = op.optional_attr("scale")?.filter(|&scale| scale > 0.0).unwrap_or((depth as f32).sqrt().recip());
+    let Some(depth) = b.known_extent(query, 3) else {
+        bail!(Unsupported, "the depth of a head must be fixed")
+    };
+    let scale =
+        op.optional_attr("scale")?.filter(|&scale| scale > 0.0).unwrap_or((depth as f32).sqrt().recip());
 
     let mut mask = op.optional_input("mask")?;
     let mut may_hide_all = mask.is_some();
@@ -50,7 +61,9 @@ fn attend(b: &mut Builder, op: &PaddleOp, [query, key, value]: [Value; 3]) -> Re
         mask = Some(b.select(is_visible, open, f64::NEG_INFINITY)?);
     }
     let attended = match mask.filter(|_| may_hide_all) {
-        None => b.op(Op::Attention { scale }, &Vec::from_iter([query, key, value].into_iter().chain(mask)))?,
+        None => {
+            b.op(Op::Attention { scale }, &Vec::from_iter([query, key, value].into_iter().chain(mask)))?
+        }
         // A query that sees no key gives zeros.
         Some(mask) => {
             let mask = b.with_rank(mask, 1)?;

@@ -1,6 +1,6 @@
 //! The geometry of boxes, which are `(x1, y1, x2, y2)` on a tensor's last axis.
 
-use umiak_ir::{Builder, Result, Tensor, Value, ensure};
+use umiak_ir::{Builder, DType, Error, Result, Tensor, Value, ensure};
 
 /// Boxes as two tensors of `(x, y)` pairs.
 #[derive(Clone, Copy)]
@@ -127,4 +127,30 @@ pub(super) fn pairwise_iou(
     let union = b.sub(both, shared)?;
     let union = b.max(union, f32::MIN_POSITIVE)?;
     b.div(shared, union)
+}
+
+/// The IoU `[..., n, n]` among boxes `[..., n, 4]` as Paddle's suppression has it: for boxes that touch, the bare
+/// formula, even on swapped corners. Where that is 0/0, which Paddle's comparisons pass over, it is 0.
+pub(super) fn suppression_iou(b: &mut Builder, boxes: Value, pixel_offset: bool) -> Result<Value> {
+    let (last, corners) = (b.rank(boxes) - 1, Corners::of(b, boxes)?);
+    let (starts, ends, area) =
+        (x_and_y(b, corners.start)?, x_and_y(b, corners.end)?, corners.area(b, pixel_offset)?);
+    let crossed =
+        |b: &mut Builder, x: Value| Ok::<_, Error>((b.unsqueeze(x, &[last])?, b.unsqueeze(x, &[last - 1])?));
+    let (mut shared, mut is_apart) = (b.scalar(b.dtype(boxes), 1.0), b.scalar(DType::Bool, 0));
+    for axis in [0, 1] {
+        let ((own_start, other_start), (own_end, other_end)) =
+            (crossed(b, starts[axis])?, crossed(b, ends[axis])?);
+        let (start, end) = (b.max(own_start, other_start)?, b.min(own_end, other_end)?);
+        let overlap = b.sub(end, start)?;
+        let overlap = b.add(overlap, i64::from(pixel_offset))?;
+        let (is_before, is_after) = (b.less(own_end, other_start)?, b.less(other_end, own_start)?);
+        let misses = b.or(is_before, is_after)?;
+        (shared, is_apart) = (b.mul(shared, overlap)?, b.or(is_apart, misses)?);
+    }
+    let (own_area, other_area) = crossed(b, area)?;
+    let (both, is_empty) = (b.add(own_area, other_area)?, b.equal(shared, 0)?);
+    let (union, is_zero) = (b.sub(both, shared)?, b.or(is_apart, is_empty)?);
+    let ratio = b.div(shared, union)?;
+    b.select(is_zero, 0, ratio)
 }

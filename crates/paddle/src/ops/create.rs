@@ -27,8 +27,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("arange range", "start end step -> out", range),
     Operator::new("linspace", "start stop number|Num -> out", linspace),
     Operator::new("eye", "num_rows num_columns -> out", eye),
-    Operator::new("one_hot one_hot_v2", ONE_HOT, |b, op| one_hot(b, op, op.input("x")?))
-        ,
+    Operator::new("one_hot one_hot_v2", ONE_HOT, |b, op| one_hot(b, op, op.input("x")?)),
     Operator::new("legacy:one_hot", ONE_HOT, legacy_one_hot),
     Operator::new("sequence_mask", "x max_len|MaxLenTensor -> y", sequence_mask),
     Operator::new("gaussian gaussian_random", SHAPED, gaussian).restricted(RANDOM_NOTE),
@@ -154,7 +153,7 @@ fn one_hot(b: &mut Builder, op: &PaddleOp, indices: Value) -> Result<Value> {
     let depth = op.scalar(b, "num_classes", DType::I64)?;
     let dtype = dtype_or(op, op.declared_dtype("out").filter(|_| !op.is_legacy()).unwrap_or(DType::F32))?;
     let indices = if op.attr_or("allow_out_of_range", false)? { indices } else { below(b, indices, depth)? };
- b.op(Op::OneHot(dtype), &[indices, depth])
+    b.op(Op::OneHot(dtype), &[indices, depth])
 }
 
 /// The first version replaces a last axis of extent 1, where its successor appends an axis.

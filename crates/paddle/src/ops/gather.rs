@@ -1,6 +1,6 @@
 //! Operators that pick elements by index or by mask.
 
-use umiak_ir::{Builder, Combine, DType, LoopStep, Op, Result, Tensor, Value};
+use umiak_ir::{Builder, Combine, DType, LoopStep, Op, Result, Tensor, Value, ensure};
 
 use super::axes::{common_shape, resolve_axis};
 use super::indices::{by_release, from_start};
@@ -18,11 +18,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("index_select", "x index -> out ; axis|dim", gather),
     Operator::new("gather_nd", "x index -> out", |b, op| {
         let index = by_release(b, op, "index")?;
- b.op(Op::GatherNd, &[op.input("x")?, index])
+        b.op(Op::GatherNd, &[op.input("x")?, index])
     }),
     Operator::new("index_sample", "x index -> out", |b, op| {
         let index = from_start(b, op.input("index")?)?;
- b.gather_elements(op.input("x")?, index, 1)
+        b.gather_elements(op.input("x")?, index, 1)
     }),
     Operator::new("take_along_axis", "arr|Input indices|Index -> out|Result", take_along_axis),
     Operator::new("embedding lookup_table_v2 lookup_table", "x|Ids weight|W -> out", embedding)
@@ -54,7 +54,10 @@ fn embedding(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         ids = b.squeeze(ids, &[resolve_axis(-1, b.rank(ids))?])?;
     }
     let ids = from_start(b, ids)?;
- if padding < 0 || b.gather(table, padding, 0).is_ok_and(|row| b.uniform_value(row) == Some(0.0)) {
+    if let Some(numbers) = op.row_numbers("weight") {
+        return sparse_rows(b, op, table, numbers, ids, padding);
+    }
+    if padding < 0 || b.gather(table, padding, 0).is_ok_and(|row| b.uniform_value(row) == Some(0.0)) {
         return b.gather(table, ids, 0);
     }
     if let Some(cleared) = with_zero_row(b, table, padding) {
@@ -66,6 +69,39 @@ fn embedding(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (rows, ids) = (b.gather(table, ids, 0)?, b.unsqueeze(ids, &[b.rank(ids)])?);
     let is_padding = b.equal(ids, padding)?;
     b.select(is_padding, 0, rows)
+}
+
+/// Looks ids up among the numbers of the rows that a table stores. In test mode, an unknown id gives zeros.
+fn sparse_rows(
+    b: &mut Builder,
+    op: &PaddleOp,
+    table: Value,
+    numbers: &Tensor,
+    ids: Value,
+    padding: i64,
+) -> Result<Value> {
+    let mut entries: Vec<(i64, i64)> = numbers.to_i64s().into_iter().zip(0..).collect();
+    entries.sort_unstable();
+    ensure!(!entries.is_empty(), Unsupported, "its sparse table is empty");
+    let (numbers, rows): (Vec<i64>, Vec<i64>) = entries.into_iter().unzip();
+    let (count, numbers, rows, ids) =
+        (numbers.len(), b.ints(&numbers), b.ints(&rows), b.cast(ids, DType::I64)?);
+    // A binary search for the last number that is not above the id.
+    let mut position = b.int(0);
+    for bit in (0..=count.ilog2()).rev() {
+        let further = b.add(position, 1i64 << bit)?;
+        let further = b.min(further, count - 1)?;
+        let number = b.gather(numbers, further, 0)?;
+        let is_reached = b.less_equal(number, ids)?;
+        position = b.select(is_reached, further, position)?;
+    }
+    let (number, row) = (b.gather(numbers, position, 0)?, b.gather(rows, position, 0)?);
+    let (is_unknown, is_padding) = (b.not_equal(number, ids)?, b.equal(ids, padding)?);
+    let is_bad = if op.is_inference()? { b.less(ids, 0)? } else { is_unknown };
+    let row = b.select(is_bad, i32::MIN, row)?;
+    let (found, is_blank) = (b.gather(table, row, 0)?, b.or(is_unknown, is_padding)?);
+    let is_blank = b.align_to_axis(is_blank, found, 0)?;
+    b.select(is_blank, 0, found)
 }
 
 /// A copy of a constant table that is small enough to copy, with one row cleared.

@@ -6,7 +6,6 @@ use super::arithmetic::promote;
 use super::axes::{extent_product, resolve_axis};
 use crate::convert::{Operator, PaddleOp};
 
-
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("matmul matmul_v2", "x y -> out ; transpose_x|trans_x transpose_y|trans_y", matmul),
     Operator::new("legacy_matmul legacy:matmul", "x y -> out", legacy_matmul),
@@ -129,7 +128,6 @@ fn addmm(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let base = b.mul(op.input("input")?, op.attr_or("beta", 1.0)?)?;
     b.add(result, base)
 }
-
 
 /// An axis of 9 asks for the first one of extent 3.
 fn cross(b: &mut Builder, op: &PaddleOp) -> Result<Value> {

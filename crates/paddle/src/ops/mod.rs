@@ -42,6 +42,8 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::rows::NEEDS_OFFSETS;
+pub(crate) use self::shape::{Squeezed, squeezed};
 use crate::Format;
 use crate::convert::{LEGACY_ONLY, Operator, Signature};
 
@@ -49,7 +51,7 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Quantization", quantize::OPERATORS),
     ("Matrix products", matmul::OPERATORS),
     ("Attention", attention::OPERATORS),
-("Convolution", convolution::OPERATORS),
+    ("Convolution", convolution::OPERATORS),
     ("Pooling", pooling::OPERATORS),
     ("Normalization", normalization::OPERATORS),
     ("Activations", activation::OPERATORS),
@@ -104,17 +106,35 @@ pub fn operators() -> Vec<OperatorInfo> {
 }
 
 pub(crate) struct Row {
+    pub family: &'static str,
     pub operator: Operator,
     pub signature: Signature,
+}
+
+impl Row {
+    /// Whether it is of a family whose operators mostly treat each element by itself.
+    pub fn is_mostly_pointwise(&self) -> bool {
+        matches!(
+            self.family,
+            "Activations" | "Functions of one tensor" | "Arithmetic" | "Comparison and logic"
+        )
+    }
 }
 
 /// The row for an operator's name in a file of this format.
 pub(crate) fn find(kind: &str, format: Format) -> Option<&'static Row> {
     static ROWS: LazyLock<FxHashMap<&str, Row>> = LazyLock::new(|| {
-        let operators = FAMILIES.iter().flat_map(|&(_, rows)| rows);
-        let row = |operator: Operator| Row { operator, signature: Signature::parse(operator.signature) };
+        let operators =
+            FAMILIES.iter().flat_map(|&(family, rows)| rows.iter().map(move |&row| (family, row)));
+        let row = |family, operator: Operator| Row {
+            family,
+            operator,
+            signature: Signature::parse(operator.signature),
+        };
         operators
-            .flat_map(|&operator| operator.names.split(' ').map(move |name| (name, row(operator))))
+            .flat_map(|(family, operator)| {
+                operator.names.split(' ').map(move |name| (name, row(family, operator)))
+            })
             .collect()
     });
     let legacy_only = (format == Format::Legacy).then(|| ROWS.get(format!("{LEGACY_ONLY}{kind}").as_str()));

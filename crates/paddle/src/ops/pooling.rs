@@ -70,10 +70,14 @@ fn apply(b: &mut Builder, op: &PaddleOp, x: Value, kind: PoolKind) -> Result<Val
                 fit_kernel(b, x, &mut window);
             }
             let ceil = op.attr_or("ceil_mode", false)?;
- let pooled = b.op(Op::Pool { kind, window: window.clone(), ceil }, &[x])?;
- let PoolKind::Average { count_padding } = kind else { return Ok(pooled) };
- let pooled = if counts_padding { recount_padding(b, x, pooled, &window)? } else { pooled };
- if can_miss_input(&window, ceil) { zero_far_windows(b, x, pooled, &window, count_padding) } else { Ok(pooled) }
+            let pooled = b.op(Op::Pool { kind, window: window.clone(), ceil }, &[x])?;
+            let PoolKind::Average { count_padding } = kind else { return Ok(pooled) };
+            let pooled = if counts_padding { recount_padding(b, x, pooled, &window)? } else { pooled };
+            if can_miss_input(&window, ceil) {
+                zero_far_windows(b, x, pooled, &window, count_padding)
+            } else {
+                Ok(pooled)
+            }
         }
     }
 }
@@ -117,12 +121,20 @@ fn recount_padding(b: &mut Builder, x: Value, mut averages: Value, window: &Wind
 fn can_miss_input(window: &Window, ceil: bool) -> bool {
     let Padding::Explicit(pads) = &window.padding else { return false };
     let overhang = |axis: usize| if ceil { window.strides[axis] - 1 } else { 0 };
-    pads.iter().enumerate().any(|(axis, &(before, after))| before.max(after + overhang(axis)) > window.kernel[axis])
+    pads.iter()
+        .enumerate()
+        .any(|(axis, &(before, after))| before.max(after + overhang(axis)) > window.kernel[axis])
 }
 
 /// Paddle divides by the product of `end - start` on each axis, with both cut to the input. That is
 /// negative for a window far outside, which so gives 0, and zero only for one that touches the input.
-fn zero_far_windows(b: &mut Builder, x: Value, averages: Value, window: &Window, counts_padding: bool) -> Result<Value> {
+fn zero_far_windows(
+    b: &mut Builder,
+    x: Value,
+    averages: Value,
+    window: &Window,
+    counts_padding: bool,
+) -> Result<Value> {
     let (mut is_far, mut has_divisor) = (b.scalar(DType::Bool, 0), b.scalar(DType::Bool, 1));
     for axis in 0..window.rank() {
         let (extent, count) = (b.extent(x, 2 + axis)?, b.extent(averages, 2 + axis)?);
@@ -130,7 +142,8 @@ fn zero_far_windows(b: &mut Builder, x: Value, averages: Value, window: &Window,
         let starts = b.mul(positions, window.strides[axis])?;
         let starts = b.sub(starts, before)?;
         let ends = b.add(starts, window.kernel[axis])?;
-        let (starts, limit) = if counts_padding { (starts, b.add(extent, before)?) } else { (b.max(starts, 0)?, extent) };
+        let (starts, limit) =
+            if counts_padding { (starts, b.add(extent, before)?) } else { (b.max(starts, 0)?, extent) };
         let ends = b.min(ends, limit)?;
         let lengths = b.sub(ends, starts)?;
         let lengths = b.align_to_axis(lengths, x, 2 + axis)?;

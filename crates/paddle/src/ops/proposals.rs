@@ -24,8 +24,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         "collect_fpn_proposals",
         "multi_level_rois multi_level_scores multi_level_rois_num -> fpn_rois rois_num",
         collect_fpn_proposals,
-    )
-    .restricted("needs the box counts as operands"),
+    ),
 ];
 
 /// A proposal is at most this many times as wide or high as its anchor.
@@ -152,9 +151,7 @@ fn distribute_fpn_proposals(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let level = b.clamp(level, lowest, highest)?;
     let is_of_image = Sequences::of_boxes(b, op, "fpn_rois", "rois_num")?.membership(b, boxes)?;
 
-    // Each level would need offsets of its own.
-    op.set_offsets("multi_fpn_rois", None);
-    let mut outputs = Vec::new();
+    let (mut outputs, mut offsets) = (Vec::new(), Vec::new());
     // Where each box is once the levels are joined, and how many boxes the levels so far have.
     let (mut places, mut placed) = (b.int(0), b.int(0));
     for number in lowest..=highest {
@@ -165,10 +162,12 @@ fn distribute_fpn_proposals(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
             ("multi_fpn_rois", here.take(b, boxes)?),
             ("multi_level_rois_num", b.cast(counts, DType::I32)?),
         ]);
+        offsets.push(Some(Sequences::with_lengths(b, counts)?.offsets));
         let before = true_before(b, is_here, 0)?;
         let place = b.add(before, placed)?;
         (places, placed) = (b.select(is_here, place, places)?, b.add(placed, here.count)?);
     }
+    op.set_all_offsets("multi_fpn_rois", offsets);
     if op.output_count("multi_level_rois_num") == 0 {
         outputs.retain(|(name, _)| *name != "multi_level_rois_num");
     }
@@ -182,13 +181,11 @@ fn collect_fpn_proposals(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let (boxes, scores) = (op.inputs("multi_level_rois"), op.inputs("multi_level_scores"));
     let counts =
         op.inputs("multi_level_rois_num").into_iter().map(|counts| Sequences::with_lengths(b, counts));
-    let levels = counts.collect::<Result<Vec<_>>>()?;
-    ensure!(
-        !levels.is_empty(),
-        Unsupported,
-        "it needs the number of boxes in each image (MultiLevelRoIsNum)"
-    );
-    let is_complete = boxes.len() == scores.len() && boxes.len() == levels.len();
+    let mut levels = counts.collect::<Result<Vec<_>>>()?;
+    if levels.is_empty() {
+        levels = Sequences::of_each(op, "multi_level_rois")?;
+    }
+    let is_complete = !boxes.is_empty() && boxes.len() == scores.len() && boxes.len() == levels.len();
     ensure!(is_complete, Model, "each level must have boxes, scores and counts");
     let images = levels
         .iter()

@@ -41,10 +41,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("fake_dequantize_max_abs", "x scale -> out", dequantize_max_abs),
     Operator::new("dequantize_abs_max", "x scale -> out", dequantize_max_abs),
     Operator::new("fake_channel_wise_dequantize_max_abs", "x scales -> out", dequantize_channels),
+    // It only noted its input's range during training.
     Operator::new(
         "moving_average_abs_max_scale",
         "x in_accum in_state -> out out_scale out_state out_accum",
-        observe_moving_average,
+        |_, op| op.input("x"),
     )
     .ignoring(TRAINING_STATE),
 ];
@@ -69,7 +70,6 @@ fn quantize_linear(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let x = op.input("x")?;
     let grid = linear_grid(b, op, x)?;
     if op.attr_or("only_observer", false)? {
-        note_range(b, x, grid.scale);
         return Ok(x);
     }
     grid.quantize(b, x, feeds_layer(&op.readers("y")))
@@ -86,14 +86,18 @@ fn linear_grid(b: &mut Builder, op: &PaddleOp, x: Value) -> Result<Grid> {
     let axis = usize::try_from(op.attr_or::<i64>("quant_axis", 0)?).ok();
     let by_bits = highest_level(op.attr_or("bit_length", 8)?)?;
     let highest = match op.optional_attr::<i64>("qmax")? {
- Some(448 | 57344) => bail!(Unsupported, "quantization to 8-bit floats is not supported"),
- // The translator to PIR fills in 127 where the older model had only a bit length.
- Some(127) if !op.is_legacy() => by_bits,
- stated => stated.unwrap_or(by_bits),
- };
- // Paddle's kernels go down to `-qmax - 1`, whatever `qmin` says.
- let stated_lowest = op.attr_or("qmin", !highest)?;
- ensure!(highest > 0 && stated_lowest < highest, Model, "qmin {stated_lowest} and qmax {highest} are not a range of levels");
+        Some(448 | 57344) => bail!(Unsupported, "quantization to 8-bit floats is not supported"),
+        // The translator to PIR fills in 127 where the older model had only a bit length.
+        Some(127) if !op.is_legacy() => by_bits,
+        stated => stated.unwrap_or(by_bits),
+    };
+    // Paddle's kernels go down to `-qmax - 1`, whatever `qmin` says.
+    let stated_lowest = op.attr_or("qmin", !highest)?;
+    ensure!(
+        highest > 0 && stated_lowest < highest,
+        Model,
+        "qmin {stated_lowest} and qmax {highest} are not a range of levels"
+    );
     let scale = fitted_scale(b, op.input("scale")?, x, axis)?;
     Ok(Grid { scale, axis, highest, rounding })
 }
@@ -113,8 +117,7 @@ fn fake_quantize(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     };
     let highest = highest_level(op.attr_or("bit_length", 8)?)?;
     let rounding = Rounding::from_type(op.attr_or("round_type", 1)?)?;
-    let grid =
-        Grid { scale: fitted_scale(b, out_scale, x, axis)?, axis,  highest, rounding };
+    let grid = Grid { scale: fitted_scale(b, out_scale, x, axis)?, axis, highest, rounding };
 
     let levels = grid.quantize(b, x, feeds_layer(&op.readers("out")))?;
     let out = if op.kind().contains("dequantize") { grid.dequantize(b, levels)? } else { levels };
@@ -151,22 +154,6 @@ fn dequantize_channels(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         step = b.mul(step, factor)?;
     }
     rescale(b, x, step, axis)
-}
-
-/// The identity, which only noted its input's range during training.
-fn observe_moving_average(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    let x = op.input("x")?;
-    if let (Some(sum), Some(count)) = (op.optional_input("in_accum")?, op.optional_input("in_state")?) {
-        let average = b.div(sum, count)?;
-        note_range(b, x, average);
-    }
-    Ok(x)
-}
-
-fn note_range(b: &mut Builder, x: Value, scale: Value) {
-    if let Some(range) = b.uniform_value(scale) {
-        b.set_range(x, range as f32);
-    }
 }
 
 fn highest_level(bits: i64) -> Result<i64> {

@@ -119,7 +119,7 @@ fn cross_entropy(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
         let label = b.cast(label, DType::I64)?;
         let is_ignored = b.equal(label, ignored)?;
         let classes = b.select(is_ignored, 0, label)?;
- let classes = from_start(b, classes)?;
+        let classes = from_start(b, classes)?;
         let picked = b.gather_elements(surprises, classes, axis)?;
         b.select(is_ignored, 0, picked)?
     };

@@ -6,6 +6,9 @@ use umiak_ir::{Builder, Combine, DType, Op, Reduction, Result, Value, error, ope
 
 use crate::convert::PaddleOp;
 
+/// What the refusal of an operand that is not split into sequences says.
+pub(crate) const NEEDS_OFFSETS: &str = "needs sequence offsets (LoD)";
+
 /// The rows that a mask keeps.
 pub(super) struct Selection {
     /// All the rows' positions, the kept ones first, each part in its old order.
@@ -73,12 +76,19 @@ impl Sequences {
 
     /// The sequences that an earlier operator has split an operand into.
     pub fn of(op: &PaddleOp, operand: &str) -> Result<Self> {
-        op.offsets(operand).map(|offsets| Self { offsets }).ok_or_else(|| {
-            error!(
-                Unsupported,
-                "`{operand}` needs sequence offsets (LoD), which a model's inputs cannot carry"
-            )
-        })
+        Self::required(op.offsets(operand), operand)
+    }
+
+    /// The same for each tensor of a list.
+    pub fn of_each(op: &PaddleOp, operand: &str) -> Result<Vec<Self>> {
+        op.all_offsets(operand).into_iter().map(|offsets| Self::required(offsets, operand)).collect()
+    }
+
+    fn required(offsets: Option<Value>, operand: &str) -> Result<Self> {
+        let missing = || {
+            error!(Unsupported, "`{operand}` {NEEDS_OFFSETS}, but comes from no input with one level of them")
+        };
+        offsets.map(|offsets| Self { offsets }).ok_or_else(missing)
     }
 
     /// How the `boxes` operand divides among images: by the `counts` operand, or else by its offsets.

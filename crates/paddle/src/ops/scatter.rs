@@ -40,14 +40,14 @@ fn scatter(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 
 fn scatter_nd_add(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let index = by_release(b, op, "index")?;
- scatter_nd(b, op.input("x")?, index, op.input("updates")?, Combine::Add)
+    scatter_nd(b, op.input("x")?, index, op.input("updates")?, Combine::Add)
 }
 
 fn index_add(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x, updates) = (op.input("x")?, op.input("add_value")?);
     let axis = resolve_axis(op.attr_or("axis", 0)?, b.rank(x))?;
     let index = by_release(b, op, "index")?;
- let index = b.align_to_axis(index, x, axis)?;
+    let index = b.align_to_axis(index, x, axis)?;
     let index = b.expand_like(index, updates)?;
     b.op(Op::ScatterElements { axis, combine: Combine::Add }, &[x, index, updates])
 }

@@ -17,7 +17,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("flatten flatten_contiguous_range", "x -> out", flatten),
     Operator::new("flatten2 legacy:flatten", "x -> out", flatten_to_matrix),
     Operator::new("squeeze squeeze2", AXES, squeeze)
-        .restricted("A listed axis of dynamic extent must be 1 at run time; an unlisted one is kept."),
+        .restricted("Whether a dynamic axis goes is decided at run time only on the way to an output."),
     Operator::new("unsqueeze unsqueeze2", AXES, unsqueeze),
     Operator::new("transpose transpose2", "x -> out ; perm|axis", transpose).ignoring("data_format"),
     Operator::new("expand expand_v2", "x shape|Shape|expand_shapes_tensor -> out", expand),
@@ -59,16 +59,38 @@ fn flatten_to_matrix(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     b.reshape(x, &shape)
 }
 
-/// A listed axis whose extent is not 1 stays.
-fn squeeze(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+/// A tensor that still has the dynamic axes which Paddle drops only if their extent turns out to be 1.
+#[derive(Clone)]
+pub(crate) struct Squeezed {
+    pub value: Value,
+    pub optional_axes: Vec<usize>,
+}
+
+/// An axis whose extent is not 1 stays, even if it is listed.
+pub(crate) fn squeezed(b: &mut Builder, op: &PaddleOp) -> Result<Squeezed> {
     let x = op.input("x")?;
     let listed = resolve_axes(&op.attr_or("axis", Vec::new())?, b.rank(x))?;
-    let is_dropped = |&axis: &usize| match b.known_extent(x, axis) {
-        Some(extent) => extent == 1 && (listed.is_empty() || listed.contains(&axis)),
-        None => listed.contains(&axis),
-    };
-    let axes: Vec<usize> = (0..b.rank(x)).filter(is_dropped).collect();
-    b.squeeze(x, &axes)
+    let (mut dropped, mut optional_axes) = (Vec::new(), Vec::new());
+    for axis in (0..b.rank(x)).filter(|axis| listed.is_empty() || listed.contains(axis)) {
+        let extent = &b.shape(x)[axis];
+        // The extent of `x[:, :1]` is not known, but is 1 at every size.
+        if [7, 1000, 4096].iter().all(|&size| extent.evaluate(&|id| size + i64::from(id)) == Some(1)) {
+            dropped.push(axis);
+        } else if extent.known().is_none() {
+            optional_axes.push(axis - dropped.len());
+        }
+    }
+    Ok(Squeezed { value: b.squeeze(x, &dropped)?, optional_axes })
+}
+
+/// The rank that the operators after it were written for: without the dynamic axes that are listed.
+fn squeeze(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let Squeezed { value, optional_axes } = squeezed(b, op)?;
+    if op.attr_or("axis", Vec::<i64>::new())?.is_empty() {
+        Ok(value)
+    } else {
+        b.squeeze(value, &optional_axes)
+    }
 }
 
 /// Each axis is inserted into the result of the one before.

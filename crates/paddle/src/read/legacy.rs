@@ -3,7 +3,7 @@
 use std::slice;
 
 use bytes::Bytes;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use umiak_ir::{Result, bail, ensure, error};
 
 use super::proto::{self, AttrType, OpAttr, OpDesc, OpSlot, TensorDesc, VarDesc};
@@ -32,7 +32,9 @@ pub(super) fn read(file: &Bytes) -> Result<Code> {
     let Reader { mut code, mut feeds, mut fetches, .. } = reader;
     feeds.sort_by_key(|&(column, _)| column);
     fetches.sort_by_key(|&(column, _)| column);
-    code.inputs = feeds.into_iter().map(|(_, id)| id).collect();
+    // A variable that is fed twice is one input.
+    let mut fed = FxHashSet::default();
+    code.inputs = feeds.into_iter().map(|(_, id)| id).filter(|&id| fed.insert(id)).collect();
     code.outputs = fetches.into_iter().map(|(_, id)| (code[id].name.clone(), id)).collect();
     code.release = super::release::of_legacy(file)?;
     Ok(code)
@@ -90,17 +92,27 @@ impl Reader {
     fn declare(&mut self, desc: VarDesc) -> Result<Option<VarId>> {
         let ty = desc.r#type.unwrap_or_default();
         let is_array = ty.kind == proto::TENSOR_ARRAY;
-        let is_parameter = desc.persistable && ty.kind == proto::DENSE_TENSOR;
+        let is_sparse = ty.kind == proto::SELECTED_ROWS;
+        let is_parameter = desc.persistable && (ty.kind == proto::DENSE_TENSOR || is_sparse);
         // Parameters are global, however many blocks declare them.
         let scope = if is_parameter { 0 } else { self.scopes.len() - 1 };
         if self.scopes[scope].contains_key(&desc.name) {
             return Ok(None);
         }
         let tensor = if is_array { ty.tensor_array } else { ty.dense_tensor };
-        let declared = tensor.and_then(|dense| dense.tensor).and_then(|desc| declared(desc).ok());
+        let sequence_levels = tensor.as_ref().map_or(0, |dense| dense.lod_level.max(0) as usize);
+        let declared =
+            tensor.and_then(|dense| dense.tensor).or(ty.selected_rows).and_then(|desc| declared(desc).ok());
         let name = desc.name.clone();
-        let id =
-            self.code.add_variable(Variable { name, declared, is_array, is_parameter, weights: None })?;
+        let id = self.code.add_variable(Variable {
+            name,
+            declared,
+            is_array,
+            is_parameter,
+            sequence_levels,
+            is_sparse,
+            ..Variable::default()
+        })?;
         self.scopes[scope].insert(desc.name, id);
         Ok(Some(id))
     }

@@ -9,7 +9,7 @@ use umiak_ir::{Result, bail, ensure, error};
 
 use super::{archive, sniff};
 
-/// In order of preference: PaddleX ships some models in both formats.
+/// In order of preference, where both hold the same model.
 const GRAPH_EXTENSIONS: [&str; 2] = ["json", "pdmodel"];
 const WEIGHTS_EXTENSION: &str = "pdiparams";
 /// What Paddle 1.x and its suites call the graph, and the weights if they are in one file.
@@ -91,7 +91,7 @@ pub(super) fn usual_weights(graph: &Path) -> PathBuf {
 }
 
 /// The graph file that `path` stands for, and where it and its weights are kept.
-pub(super) fn find(path: &Path) -> Result<(Store, PathBuf)> {
+pub(crate) fn find(path: &Path) -> Result<(Store, PathBuf)> {
     if path.is_dir() {
         let mut files = entries(path)?;
         if !files.iter().any(|file| Store::Disk.is_graph(file)) {

@@ -20,12 +20,7 @@ use umiak_ir::{Context, Result, ensure};
 
 use crate::code::Code;
 use crate::{Format, Program, limits};
-pub(crate) use locate::Store;
-
-pub(crate) fn open(path: &Path, weights: Option<&Path>) -> Result<Program> {
-    let (store, graph) = locate::find(path).context(|| path.display())?;
-    from_store(&store, &graph, weights)
-}
+pub(crate) use locate::{Store, find};
 
 pub(crate) fn from_bytes(graph: Bytes, weights: Option<Bytes>) -> Result<Program> {
     let mut program = without_weights(graph, "the graph".into())?;
@@ -36,7 +31,7 @@ pub(crate) fn from_bytes(graph: Bytes, weights: Option<Bytes>) -> Result<Program
     Ok(program)
 }
 
-fn from_store(store: &Store, graph: &Path, weights: Option<&Path>) -> Result<Program> {
+pub(crate) fn from_store(store: &Store, graph: &Path, weights: Option<&Path>) -> Result<Program> {
     let mut program =
         without_weights(store.read(graph).context(|| graph.display())?, graph.display().to_string())?;
     program.files.push(graph.to_owned());

@@ -38,7 +38,8 @@ pub(super) fn read(text: &str) -> Result<Code> {
     let Reader { mut code, mut fetches, .. } = reader;
     fetches.sort_by_key(|&(column, _)| column);
     code.outputs = fetches.into_iter().map(|(_, output)| output).collect();
-    code.version = base.version;
+    // Each release from 3.0 on has raised the format's version by one.
+    code.release = (3, base.version.saturating_sub(1));
     Ok(code)
 }
 

@@ -22,6 +22,8 @@ pub(super) const BLOCK_OPERATORS: u32 = 4;
 
 /// `VarType.Type` of a dense tensor.
 pub(super) const DENSE_TENSOR: i32 = 7;
+/// `VarType.Type` of a table that stores only some rows.
+pub(super) const SELECTED_ROWS: i32 = 8;
 /// `VarType.Type` of a tensor array.
 pub(super) const TENSOR_ARRAY: i32 = 13;
 
@@ -55,6 +57,8 @@ pub(super) struct VarDesc {
 pub(super) struct VarType {
     #[prost(int32, tag = "1")]
     pub kind: i32,
+    #[prost(message, optional, tag = "2")]
+    pub selected_rows: Option<TensorDesc>,
     #[prost(message, optional, tag = "3")]
     pub dense_tensor: Option<DenseTensorDesc>,
     #[prost(message, optional, tag = "4")]
@@ -65,6 +69,8 @@ pub(super) struct VarType {
 pub(super) struct DenseTensorDesc {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorDesc>,
+    #[prost(int32, tag = "2")]
+    pub lod_level: i32,
 }
 
 #[derive(Message)]

@@ -1,18 +1,20 @@
 //! Gives each parameter its value, as a slice of the mapped file.
 //!
 //! A stored tensor is `u32 0, u64 levels, LoD levels, u32 0, i32 n, TensorDesc[n], elements`. It has no
-//! name: a combined file holds the tensors in the order of the parameters' sorted names.
+//! name: a combined file holds the tensors in the order of the parameters' sorted names. A sparse table has
+//! `u64 count, i64 row numbers[count], i64 height` in place of the levels.
 
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, Bytes, TryGetError};
-use umiak_ir::{Context, Error, Result, Tensor, ensure, error};
+use umiak_ir::{Context, DType, Error, Result, Tensor, ensure, error};
 
 use super::locate::{Store, stays_inside};
 use super::{legacy, proto, sniff};
 use crate::code::{Code, Declared, VarId, Variable};
 use crate::limits;
 
+const FOREIGN: &str = "the file is damaged, or is not Paddle weights (.pdiparams)";
 const OTHER_MODEL: &str = "these are probably another model's weights";
 
 fn parameters_by_name(code: &Code) -> Vec<VarId> {
@@ -75,8 +77,17 @@ pub(super) fn attach_separate(code: &mut Code, store: &Store, graph: &Path) -> R
 
 fn attach(parameter: &mut Variable, file: &mut Bytes) -> Result<()> {
     let name = &parameter.name;
-    let (stored, elements) = next_tensor(file).context(|| format!("parameter `{name}`"))?;
-    if let Some(declared) = &parameter.declared {
+    let place = || format!("parameter `{name}`");
+    let row_numbers = next_header(file, parameter.is_sparse).context(place)?;
+    let (stored, elements) = next_tensor(file).context(place)?;
+    if let Some(numbers) = &row_numbers {
+        ensure!(
+            stored.dims.first() >= Some(&(numbers.len() as i64)),
+            Model,
+            "{}: it numbers more rows than it has",
+            place()
+        );
+    } else if let Some(declared) = &parameter.declared {
         ensure!(
             fits(declared, &stored),
             Model,
@@ -87,11 +98,21 @@ fn attach(parameter: &mut Variable, file: &mut Bytes) -> Result<()> {
             stored.dims
         );
     }
-    // An unsupported element type matters only if something reads the parameter.
-    if let Ok(dtype) = stored.element.dtype() {
-        let shape: Vec<usize> = stored.dims.iter().map(|&dim| dim as usize).collect();
-        parameter.weights = Some(Tensor::from_bytes(dtype, &shape, elements)?);
-    }
+    let shape: Vec<usize> = stored.dims.iter().map(|&dim| dim as usize).collect();
+    let is_declared_float =
+        parameter.declared.as_ref().is_some_and(|x| x.element.dtype().is_ok_and(DType::is_float));
+    parameter.row_numbers = row_numbers;
+    parameter.weights = match (stored.element.dtype(), stored.element.part()) {
+        (Ok(dtype), _) => Some(Tensor::from_bytes(dtype, &shape, elements)?),
+        (_, Some(part)) => Some(Tensor::from_bytes(part, &[&shape[..], &[2]].concat(), elements)?),
+        // The levels of a weight that is quantized to 16 bits.
+        _ if stored.element.is_int16() && is_declared_float => {
+            let levels = elements.as_chunks().0.iter().map(|&pair| i32::from(i16::from_le_bytes(pair)));
+            Some(Tensor::new(&shape, levels.collect()))
+        }
+        // An unsupported element type matters only if something reads the parameter.
+        _ => None,
+    };
     Ok(())
 }
 
@@ -103,16 +124,26 @@ fn fits(declared: &Declared, stored: &Declared) -> bool {
     is_open || long(&declared.dims) == long(&stored.dims)
 }
 
-fn next_tensor(file: &mut Bytes) -> Result<(Declared, Bytes)> {
-    const FOREIGN: &str = "the file is damaged, or is not Paddle weights (.pdiparams)";
+/// Reads what comes before a tensor. For a sparse table, it gives the numbers of the rows.
+fn next_header(file: &mut Bytes, is_sparse: bool) -> Result<Option<Tensor>> {
     let cut = |_: TryGetError| cut_short();
     ensure!(file.try_get_u32_le().map_err(cut)? == 0, Model, "{FOREIGN}");
-    let levels = file.try_get_u64_le().map_err(cut)?;
-    ensure!(levels <= limits::RANK as u64, Model, "{FOREIGN}");
-    for _ in 0..levels {
+    let count = file.try_get_u64_le().map_err(cut)?;
+    if is_sparse {
+        let numbers = take(file, count.saturating_mul(8))?;
+        let _height = file.try_get_u64_le().map_err(cut)?;
+        return Tensor::from_bytes(DType::I64, &[count as usize], numbers).map(Some);
+    }
+    ensure!(count <= limits::RANK as u64, Model, "{FOREIGN}");
+    for _ in 0..count {
         let length = file.try_get_u64_le().map_err(cut)?;
         take(file, length)?;
     }
+    Ok(None)
+}
+
+fn next_tensor(file: &mut Bytes) -> Result<(Declared, Bytes)> {
+    let cut = |_: TryGetError| cut_short();
     ensure!(file.try_get_u32_le().map_err(cut)? == 0, Model, "{FOREIGN}");
     let length = file.try_get_u32_le().map_err(cut)?;
     ensure!(length as usize <= limits::FIELDS, Model, "{FOREIGN}");

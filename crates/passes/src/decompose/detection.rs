@@ -173,7 +173,8 @@ fn lowered(b: &mut Builder, threshold: Value, eta: f32) -> Result<Value> {
 fn overlap(b: &mut Builder, p: [Value; 4], q: [Value; 4], settings: Nms) -> Result<Value> {
     let offset = if settings.pixel_offset { 1.0 } else { 0.0 };
     let common = [b.max(p[0], q[0])?, b.max(p[1], q[1])?, b.min(p[2], q[2])?, b.min(p[3], q[3])?];
-    let shared = if settings.empty_boxes_overlap { signed_area(b, common, offset)? } else { area(b, common, offset)? };
+    let shared =
+        if settings.empty_boxes_overlap { signed_area(b, common, offset)? } else { area(b, common, offset)? };
     let (p_area, q_area) = (area(b, p, offset)?, area(b, q, offset)?);
     let both = b.add(p_area, q_area)?;
     let union = b.sub(both, shared)?;

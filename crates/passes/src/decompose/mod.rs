@@ -17,6 +17,7 @@ use std::borrow::Cow;
 
 use umiak_ir::{Builder, DType, Graph, Node, Op, Rebuild, Result, Value};
 
+pub use self::detection::nms as nms_as_loop;
 use crate::legalize::legalize;
 
 /// Replaces each node that `keep` rejects and that has a decomposition, also among the replacements.

@@ -30,7 +30,7 @@ pub fn to_half(graph: &Graph, options: &HalfOptions) -> Result<Graph> {
     let mut copy = Rebuild::new(graph);
     let inputs = copy.copy_inputs()?;
     let results = converter.block(&mut copy, graph.main(), &inputs)?;
-    graph.outputs().iter().zip(results).for_each(|(port, value)| copy.output(&port.name, value));
+    graph.outputs().iter().zip(results).for_each(|(port, value)| copy.output_as(port, value));
     Ok(copy.finish())
 }
 

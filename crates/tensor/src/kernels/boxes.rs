@@ -105,7 +105,9 @@ fn suppress<T: Real>(boxes: &Tensor, candidates: &Tensor, settings: Nms) -> Tens
 fn overlap<T: Real>(a: &[T], b: &[T], settings: Nms) -> T {
     let offset = if settings.pixel_offset { T::one() } else { T::zero() };
     let signed_area = |[x1, y1, x2, y2]: [T; 4]| (x2 - x1 + offset) * (y2 - y1 + offset);
-    let area = |corners @ [x1, y1, x2, y2]: [T; 4]| if x2 < x1 || y2 < y1 { T::zero() } else { signed_area(corners) };
+    let area = |corners @ [x1, y1, x2, y2]: [T; 4]| {
+        if x2 < x1 || y2 < y1 { T::zero() } else { signed_area(corners) }
+    };
     let common = [a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])];
     let both = area([a[0], a[1], a[2], a[3]]) + area([b[0], b[1], b[2], b[3]]);
     let ratio = |shared: T| shared / (both - shared);

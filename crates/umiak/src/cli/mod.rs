@@ -122,6 +122,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
     }) {
         Ok(()) => 0,
         Err(error) => {
+            log::info!("kind of error: {:?}", error.kind());
             terminal::report_error(&error);
             if error.kind() == ErrorKind::Interrupted { INTERRUPTED } else { REFUSED }
         }

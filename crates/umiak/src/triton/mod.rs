@@ -77,7 +77,8 @@ impl Model {
 
     /// The graph whose inputs and outputs Triton sees, the batch size that it allows, and the file.
     fn for_onnx_runtime(&self, options: &Options, wanted_batch: usize) -> Result<(Graph, usize, Product)> {
-        let graph = self.compile(options, Target::OnnxRuntime.wants())?;
+        // Triton needs each output to have one rank.
+        let graph = self.compile(options, Target::OnnxRuntime.wants())?.with_fixed_ranks();
         let onnx = self.export(&graph, &OnnxOptions::default())?;
         let batch = allowed_batch(&graph, wanted_batch)?;
         Ok((graph, batch, Product::Onnx(onnx)))

@@ -34,7 +34,7 @@ pub(super) struct Grid {
     /// A scalar, or a vector along `axis`.
     pub scale: Value,
     pub axis: Option<usize>,
-    
+
     pub highest: i64,
     pub rounding: Rounding,
 }
@@ -46,11 +46,15 @@ impl Grid {
         ensure!(b.dtype(x).is_float(), Model, "it quantizes floats, not {}", b.ty(x));
         let step = b.div(self.scale, self.highest)?;
         let ties_to_even = self.rounding == Rounding::TiesToEven;
- let is_plain = self.highest == 127 && (ties_to_even || feeds_layer) && are_plain_steps(b, step);
+        let is_plain = self.highest == 127 && (ties_to_even || feeds_layer) && are_plain_steps(b, step);
         // The arithmetic on a weight folds away, so it may as well be exact.
         if is_plain && b.dtype(x) == DType::F32 && b.constant(x).is_none() {
-            let operands = if ties_to_even { [x, step] } else { [self.not_below_range(b, x)?, b.mul(step, TIE_BREAKER)?] };
- let levels = b.op(Op::Quantize { axis: self.axis }, &operands)?;
+            let operands = if ties_to_even {
+                [x, step]
+            } else {
+                [self.not_below_range(b, x)?, b.mul(step, TIE_BREAKER)?]
+            };
+            let levels = b.op(Op::Quantize { axis: self.axis }, &operands)?;
             return b.cast(levels, DType::F32);
         }
         self.quantize_arithmetically(b, x)
@@ -102,9 +106,12 @@ fn lower_bound(b: &Builder, x: Value, depth: usize) -> f64 {
     let Some(node) = b.producer(x).filter(|_| depth > 0) else { return f64::NEG_INFINITY };
     let of = |&operand: &Value| lower_bound(b, operand, depth - 1);
     match node.op {
-        Op::Activation(Activation::Relu | Activation::Sigmoid | Activation::HardSigmoid { .. }) | Op::Softmax { .. } => 0.0,
+        Op::Activation(Activation::Relu | Activation::Sigmoid | Activation::HardSigmoid { .. })
+        | Op::Softmax { .. } => 0.0,
         Op::Activation(Activation::Clip { min, max }) => min.min(max).into(),
-        Op::Activation(Activation::HardSwish | Activation::Silu | Activation::Gelu | Activation::Mish) => -0.375,
+        Op::Activation(Activation::HardSwish | Activation::Silu | Activation::Gelu | Activation::Mish) => {
+            -0.375
+        }
         Op::Pool { kind: PoolKind::Max | PoolKind::Average { .. }, .. }
         | Op::Reduce { kind: Reduction::Mean | Reduction::Max, .. }
         | Op::Transpose { .. } => of(&node.inputs[0]).min(0.0),

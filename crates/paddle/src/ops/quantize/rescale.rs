@@ -13,9 +13,6 @@ pub(super) fn rescale(b: &mut Builder, x: Value, step: Value, axis: Option<usize
         return Ok(real);
     }
     if let Some(real) = layer_on_real_operands(b, x, step, axis)? {
-        if let Some(range) = b.range(x) {
-            b.set_range(real, range);
-        }
         return Ok(real);
     }
     let x = b.cast(x, b.dtype(step))?;
@@ -29,11 +26,13 @@ fn dequantized(b: &mut Builder, x: Value, step: Value, axis: Option<usize>) -> R
         return Ok(None);
     }
     let Some(levels) = as_int8(b, x) else { return Ok(None) };
- // Back ends know a pair by its equal steps.
- let shortened = b.mul(step, TIE_BREAKER)?;
- let is_own = |node: &Node| matches!(node.op, Op::Quantize { .. }) && b.constant(node.inputs[1]) == b.constant(shortened);
- let step = if b.producer(levels).is_some_and(is_own) { shortened } else { step };
- b.op(Op::Dequantize { axis }, &[levels, step]).map(Some)
+    // Back ends know a pair by its equal steps.
+    let shortened = b.mul(step, TIE_BREAKER)?;
+    let is_own = |node: &Node| {
+        matches!(node.op, Op::Quantize { .. }) && b.constant(node.inputs[1]) == b.constant(shortened)
+    };
+    let step = if b.producer(levels).is_some_and(is_own) { shortened } else { step };
+    b.op(Op::Dequantize { axis }, &[levels, step]).map(Some)
 }
 
 /// Moves the steps' signs into a weight. Pruned channels have a step of zero, which back ends refuse.

@@ -5,7 +5,7 @@ use umiak_ir::{Builder, DType, LoopStep, Op, PadMode, Reduction, Result, Value, 
 use super::candidates::{Candidates, DROPPED, Order, at_most, limit, without_background};
 use super::{box_rows, first_box_of_each_image};
 use crate::convert::{Outputs, PaddleOp};
-use crate::ops::boxes::pairwise_iou;
+use crate::ops::boxes::suppression_iou;
 use crate::ops::rows::{count_true, positions};
 
 /// The most pairs of one image's candidates that are compared all at once.
@@ -87,11 +87,11 @@ impl Decay {
         let Candidates { scores, rows } = candidates;
         let axis = b.rank(scores) - 1;
         let (boxes, better) = (b.gather(boxes, rows, 0)?, positions(b, scores, axis)?);
-        let (iou, own) = (pairwise_iou(b, boxes, boxes, self.pixel_offset)?, b.unsqueeze(better, &[1])?);
+        let (iou, own) = (suppression_iou(b, boxes, self.pixel_offset)?, b.unsqueeze(better, &[1])?);
         let is_better = b.less(better, own)?;
-        let is_better = b.cast(is_better, b.dtype(iou))?;
+
         // A pair that is masked out gives a factor of 1 or more, and so has no effect.
-        let iou = b.mul(iou, is_better)?;
+        let iou = b.select(is_better, iou, 0)?;
         let worst = b.reduce(Reduction::Max, iou, &[axis + 1], false)?;
         let worst = b.unsqueeze(worst, &[axis])?;
         let factor = match self.sigma {
@@ -104,8 +104,10 @@ impl Decay {
             }
             None => {
                 let (free, allowance) = (b.sub(1, iou)?, b.sub(1, worst)?);
-                let (ratios, is_duplicate) = (b.div(free, allowance)?, b.less_equal(allowance, 0)?);
-                let ratios = b.select(is_duplicate, 1, ratios)?;
+                let (ratios, is_duplicate) = (b.div(free, allowance)?, b.equal(allowance, 0)?);
+                let is_unrelated = b.not(is_better)?;
+                let is_ignored = b.or(is_duplicate, is_unrelated)?;
+                let ratios = b.select(is_ignored, 1, ratios)?;
                 b.reduce(Reduction::Min, ratios, &[axis + 1], false)?
             }
         };
