@@ -2,18 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use umiak_paddle::{Format, OperatorInfo};
 
-/// Paddle operators that a remark applies to, and the remark.
-type Remarks = &'static [(&'static [&'static str], &'static str)];
+use crate::Backend;
 
-/// Each back end, with what it refuses always and what it refuses or changes in some forms.
-const BACKENDS: &[(&str, Remarks, Remarks)] = &[
-    ("cpu", &[], &[]),
-    ("cuda", umiak_cuda::REFUSED, umiak_cuda::RESTRICTED),
-    ("onnx", &[], umiak_onnx::RESTRICTED),
-    ("tensorrt", umiak_tensorrt::REFUSED, umiak_tensorrt::RESTRICTED),
+/// What `tests/check --record` found on the operator corpus, by the back end's heading.
+const RESULTS: [(&str, &str); 4] = [
+    ("cpu", include_str!("../support/cpu.json")),
+    ("cuda", include_str!("../support/cuda.json")),
+    ("onnx", include_str!("../support/onnx.json")),
+    ("tensorrt", include_str!("../support/tensorrt.json")),
 ];
+
+#[derive(Default, Deserialize)]
+struct Results {
+    /// How many cases each operator passes, and has. Its name ends in `.legacy` for that format.
+    operators: BTreeMap<String, [usize; 2]>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,11 +27,16 @@ pub enum Level {
     Yes,
     Partly,
     No,
+    /// No case with Paddle's results has run there.
+    Untested,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Support {
     pub level: Level,
+    /// How many of the operator corpus's cases give Paddle's results. The others are refused.
+    pub passed: usize,
+    pub cases: usize,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub note: String,
 }
@@ -47,6 +58,18 @@ impl Level {
             Self::Yes => "yes",
             Self::Partly => "partly",
             Self::No => "no",
+            Self::Untested => "untested",
+        }
+    }
+}
+
+impl Support {
+    fn cell(&self) -> String {
+        let Self { level, passed, cases, .. } = self;
+        if *level == Level::Partly && passed < cases {
+            format!("partly ({passed}/{cases})")
+        } else {
+            level.word().into()
         }
     }
 }
@@ -63,47 +86,66 @@ impl Operator {
 
 /// In the order of [`Operator::backends`].
 pub fn backend_names() -> impl Iterator<Item = &'static str> {
-    BACKENDS.iter().map(|(name, ..)| *name)
+    Backend::listed().map(|(heading, _)| heading)
 }
 
 /// All operators, by family.
 pub fn operators() -> Vec<Operator> {
-    let describe = |info: umiak_paddle::OperatorInfo| {
-        let supports = BACKENDS
+    let results = |heading: &str| {
+        let recorded = RESULTS.iter().find(|(name, _)| *name == heading);
+        recorded.and_then(|(_, text)| serde_json::from_str::<Results>(text).ok()).unwrap_or_default()
+    };
+    let backends: Vec<_> =
+        Backend::listed().map(|(heading, backend)| (heading, backend, results(heading))).collect();
+    let describe = |info: OperatorInfo| Operator {
+        backends: backends
             .iter()
-            .map(|&(name, refused, restricted)| (name, support(&info.names, refused, restricted)));
-        Operator {
-            backends: supports.collect(),
-            family: info.family,
-            restriction: info.restriction,
-            names: info.names,
-        }
+            .map(|(heading, backend, results)| (*heading, support(&info, *backend, results)))
+            .collect(),
+        family: info.family,
+        restriction: info.restriction,
+        names: info.names,
     };
     umiak_paddle::operators().into_iter().map(describe).collect()
 }
 
-fn support(names: &[&str], refused: Remarks, restricted: Remarks) -> Support {
-    let about = |remarks: Remarks| {
-        let relevant =
-            remarks.iter().filter(|(operators, _)| operators.iter().any(|name| names.contains(name)));
-        relevant.map(|(_, remark)| remark.trim_end_matches('.')).collect::<Vec<_>>().join("; ")
+fn support(info: &OperatorInfo, backend: Backend, results: &Results) -> Support {
+    let key = |&(name, format): &(&str, Format)| {
+        if format == Format::Legacy { format!("{name}.legacy") } else { name.to_owned() }
     };
-    match (about(refused), about(restricted)) {
-        (note, _) if !note.is_empty() => Support { level: Level::No, note },
-        (_, note) if !note.is_empty() => Support { level: Level::Partly, note },
-        (_, note) => Support { level: Level::Yes, note },
-    }
+    let counts = info.saved_as.iter().filter_map(|spelling| results.operators.get(&key(spelling)));
+    let [passed, cases] = counts.fold([0, 0], |sum, count| [sum[0] + count[0], sum[1] + count[1]]);
+    let remarks = backend.implementation().restrictions().iter();
+    let relevant = remarks.filter(|(operators, _)| operators.iter().any(|name| info.names.contains(name)));
+    let note = relevant.map(|(_, remark)| remark.trim_end_matches('.')).collect::<Vec<_>>().join("; ");
+    let level = match passed {
+        _ if cases == 0 => Level::Untested,
+        0 => Level::No,
+        _ if passed < cases || !note.is_empty() => Level::Partly,
+        _ => Level::Yes,
+    };
+    Support { level, passed, cases, note }
 }
 
 const PAGE_INTRODUCTION: &str = "\
 # Operators
 
-<!-- Generated: run `umiak ops --markdown > docs/operators.md`. -->
+<!-- Generated: run `scripts/test support`. -->
 
 The Paddle operators that Umiak converts, in both file formats, and what each back end makes of them. \
 `umiak ops` prints the same, and `umiak inspect MODEL` checks one model. A row gives PIR's name first, then \
 older names. In-place forms, whose names end in `_`, are converted too. A note without a back end's name \
 holds for all of them.
+
+The cells are results on the [operator corpus](testing.md#paddle-is-the-oracle). The `tensorrt` column is the \
+layer plan, run on the CPU.
+
+| Cell | Meaning |
+|---|---|
+| yes | Every case with this operator gives Paddle's results |
+| partly | The back end has a note, or refuses some cases, as in `partly (6/8)` |
+| no | It refuses every case |
+| untested | It has run no case, mostly because Paddle has no CPU kernel to compare with |
 ";
 
 /// The page `docs/operators.md`.
@@ -115,7 +157,7 @@ pub fn markdown() -> String {
     for family in operators().chunk_by(|a, b| a.family == b.family) {
         page += &format!("\n## {}\n\n{header}", family[0].family);
         for operator in family {
-            let levels: Vec<_> = operator.backends.values().map(|support| support.level.word()).collect();
+            let levels: Vec<_> = operator.backends.values().map(Support::cell).collect();
             let notes = operator.notes().replace('|', "\\|");
             page += &format!("| `{}` | {} | {notes} |\n", operator.names.join("`, `"), levels.join(" | "));
         }
@@ -136,10 +178,16 @@ mod tests {
     #[test]
     fn remarks_are_about_real_operators_and_back_ends_are_sorted() {
         let known: Vec<_> = operators().into_iter().flat_map(|operator| operator.names).collect();
-        let remarks = BACKENDS.iter().flat_map(|(_, refused, restricted)| refused.iter().chain(*restricted));
+        let remarks = Backend::listed().flat_map(|(_, backend)| backend.implementation().restrictions());
         let unknown: Vec<_> =
             remarks.flat_map(|(names, _)| *names).filter(|name| !known.contains(name)).collect();
         assert!(unknown.is_empty(), "{unknown:?}");
         assert!(backend_names().is_sorted());
+    }
+
+    #[test]
+    fn every_listed_back_end_has_results_that_parse() {
+        assert!(backend_names().eq(RESULTS.map(|(heading, _)| heading)));
+        RESULTS.iter().for_each(|(_, text)| drop(serde_json::from_str::<Results>(text).unwrap()));
     }
 }

@@ -88,6 +88,8 @@ pub struct OperatorInfo {
     pub family: &'static str,
     /// PIR's name, then any others. PIR's in-place forms, which end in `_`, are converted too.
     pub names: Vec<&'static str>,
+    /// Each name and format that stands for this operator. A few names mean another one in the other format.
+    pub saved_as: Vec<(&'static str, Format)>,
     /// The forms that are refused. Empty if there are none.
     pub restriction: &'static str,
 }
@@ -97,6 +99,12 @@ pub fn operators() -> Vec<OperatorInfo> {
     let info = |family, operator: &Operator| OperatorInfo {
         family,
         names: operator.all_names().collect(),
+        saved_as: (operator.all_names())
+            .flat_map(|name| [(name, Format::Legacy), (name, Format::Pir)])
+            .filter(|&(name, format)| {
+                find(name, format).is_some_and(|row| row.operator.names == operator.names)
+            })
+            .collect(),
         restriction: operator.restriction,
     };
     FAMILIES

@@ -141,3 +141,28 @@ fn a_program_describes_itself() {
     assert_eq!(Vec::from_iter(program.operator_counts()), [("add".into(), 1), ("multiply".into(), 1)]);
     assert!(!program.has_weights());
 }
+
+#[test]
+fn a_graph_left_from_another_export_is_not_taken_silently() {
+    let other = legacy::main_block(&[
+        legacy::variable("w", &[2], true),
+        legacy::variable("a", &[2], true),
+        legacy::op("elementwise_mul", "X=x Y=w -> Out=scaled", &[]),
+        legacy::op("elementwise_sub", "X=scaled Y=a -> Out=y", &[]),
+    ]);
+    let root =
+        folder(&[("m.json", &pir::affine()), ("m.pdmodel", &other), ("m.pdiparams", &affine_weights())]);
+    for name in ["", "m", "m.pdiparams"] {
+        assert_refused(open(&root.path().join(name)), &["m.json", "m.pdmodel", "different models"]);
+    }
+    assert_is_affine(&root.path().join("m.json"));
+}
+
+#[test]
+fn a_stale_graph_that_the_weights_do_not_fit_is_passed_over() {
+    let stale = pir::file(&[pir::parameter(1, "w", &[5]), pir::fetch(1)]);
+    let graph = legacy::affine("w");
+    assert_is_affine(
+        folder(&[("m.json", &stale), ("m.pdmodel", &graph), ("m.pdiparams", &affine_weights())]).path(),
+    );
+}

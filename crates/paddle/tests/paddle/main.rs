@@ -1,8 +1,10 @@
 //! Reading and importing. What each operator computes is tested by the corpus in `tests/operators`.
 
+mod attention;
 mod control;
 mod files;
 mod hostile;
+mod indices;
 mod mistakes;
 mod models;
 mod options;

@@ -41,6 +41,15 @@ pub mod legacy {
         field(3, &desc)
     }
 
+    /// A parameter that stores only some rows.
+    pub fn sparse_table(name: &str, dims: &[i64]) -> Vec<u8> {
+        let mut ty = field(2, &tensor_desc(FLOAT32, dims));
+        int32::encode(1, &8, &mut ty);
+        let mut desc = [field(1, name.as_bytes()), field(2, &ty)].concat();
+        bool::encode(3, &true, &mut desc);
+        field(3, &desc)
+    }
+
     /// An attribute whose `kind` keeps its integer in field `tag`.
     pub fn attribute(name: &str, kind: i32, tag: u32, value: i32) -> Vec<u8> {
         let mut desc = field(1, name.as_bytes());

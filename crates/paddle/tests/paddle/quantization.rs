@@ -44,9 +44,8 @@ fn a_plain_pair_is_a_real_pair_with_a_step_of_scale_over_127() {
 fn what_a_real_pair_cannot_express_is_arithmetic() {
     let cases = [
         (vec![int("round_type", 1)], [-127.0, 3.0]),
-        (vec![int("qmin", -127), int("qmax", 127)], [-127.0, 2.0]),
-        (vec![int("qmin", 0), int("qmax", 254)], [0.0, 2.5]),
-        (vec![int("bit_length", 2), int("qmin", -128), int("qmax", 127)], [-254.0, 0.0]),
+        (vec![int("qmin", 0), int("qmax", 254)], [-127.5, 2.5]),
+        (vec![int("bit_length", 2)], [-254.0, 0.0]),
     ];
     for (settings, expected) in cases {
         let graph = model(&[127.0], &pair(&settings, "y")).unwrap();
@@ -56,17 +55,19 @@ fn what_a_real_pair_cannot_express_is_arithmetic() {
 }
 
 #[test]
-fn a_pair_before_a_matmul_is_real_whatever_its_rounding() {
+fn a_pair_before_a_matmul_is_real_and_keeps_its_rounding_and_bounds() {
     let matmul = legacy::op("matmul_v2", "X=rounded Y=w -> Out=y", &[]);
     let graph = model(&[127.0], &[pair(&[int("round_type", 1)], "rounded"), vec![matmul]].concat()).unwrap();
-    assert_eq!(operators(&graph), ["Quantize", "Dequantize", "MatMul"]);
+    assert_eq!(operators(&graph), ["Clip", "Quantize", "Dequantize", "MatMul"]);
+    assert_eq!(graph.all_nodes()[1].inputs[1], graph.all_nodes()[2].inputs[1]);
+    let y = run(&graph, [-300.0, 2.5]);
+    assert_eq!([(y[0] / 127.0).round(), (y[1] / -64.0).round()], [-127.0, 3.0]);
 }
 
 #[test]
-fn an_observer_is_the_identity_and_leaves_its_range() {
+fn an_observer_is_the_identity() {
     let graph = model(&[3.0], &pair(&[legacy::attribute("only_observer", 6, 10, 1)], "y")).unwrap();
     assert!(operators(&graph).is_empty());
-    assert_eq!(graph.range(graph.outputs()[0].value), Some(3.0));
 }
 
 #[test]
