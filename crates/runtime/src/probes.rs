@@ -17,7 +17,7 @@ pub fn with_probes(graph: &Graph) -> Result<Graph> {
     let inputs = r.copy_inputs()?;
     let (results, count) = probed_block(&mut r, graph.main(), &inputs)?;
     for (port, value) in graph.outputs().iter().zip(results) {
-        r.output(&port.name, value);
+        r.output_as(port, value);
     }
     let mut name = "overflows".to_owned();
     while graph.inputs().iter().chain(graph.outputs()).any(|port| port.name == name) {

@@ -103,7 +103,7 @@ pub(crate) fn prepend(graph: Graph, inputs: &[Uint8Input], names: &[String]) -> 
     }
     let results = r.copy_block(graph.main(), &arguments, &mut Verbatim)?;
     for (port, value) in graph.outputs().iter().zip(results) {
-        r.output(&port.name, value);
+        r.output_as(port, value);
     }
     Ok(r.finish())
 }

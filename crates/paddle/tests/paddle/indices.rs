@@ -40,7 +40,7 @@ fn an_index_outside_the_table_is_an_error_and_does_not_wrap() {
 fn a_sparse_table_gives_its_rows_by_their_numbers_and_zeros_for_others() {
     let numbers = [900i64, 7, 40, 12, 5];
     let header =
-        [0, numbers.len() as i64].iter().chain(&numbers).chain(&[1000]).flat_map(|x| x.to_le_bytes());
+        [0, numbers.len() as i64].into_iter().chain(numbers).chain([1000]).flat_map(|x| x.to_le_bytes());
     let rows = stored(&[5, 1], &[1.0, 2.0, 3.0, 4.0, 5.0]);
     let weights = header.skip(4).chain(rows[12..].iter().copied()).collect();
     let lookup = legacy::op("lookup_table_v2", "Ids=ids W=w -> Out=y", &[]);
