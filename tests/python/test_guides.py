@@ -18,7 +18,7 @@ GUIDES = {
     "int8.md": ["onnxruntime", "tensorrt_rtx_libs"],
     "onnx.md": [],
     "python.md": ["tensorrt_rtx_libs"],
-    "serving.md": [],
+    "triton.md": [],
     "verification.md": ["onnxruntime"],
 }
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)

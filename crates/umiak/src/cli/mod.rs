@@ -52,11 +52,13 @@ mod package;
 mod predict;
 mod quantize;
 mod run;
+mod serve;
 mod verify;
 
 commands! {
     Ocr => ocr,
     Predict => predict,
+    Serve => serve,
     Convert => convert,
     Build => build,
     Run => run,

@@ -13,7 +13,7 @@ use crate::{Backend, Model, Options, Precision};
 
 pub(super) struct BackendCompiler<'a> {
     pub backend: Backend,
-    devices: Vec<usize>,
+    pub devices: Vec<usize>,
     options: &'a PipelineOptions,
 }
 
