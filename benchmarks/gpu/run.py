@@ -14,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,53 +21,14 @@ import numpy as np
 import torch
 import torch_baseline
 import torch_graph
+from cases import CASES, ROOT, SIZE_RANGES, Case, add_model_options, model_words, sample
 
-ROOT = Path(__file__).resolve().parents[2]
 FP16_ERROR = 2e-2  # norm of the difference from the CPU's FP32 result, over the norm of that
 INT8_ERROR = 5e-2  # the same, against the quantized model on the CPU
 INT8_SPEED_UP = 1.3
-COLD_START_MS, WARM_START_MS, NEW_SIZE_MS = 10_000, 1_500, 30
-
-
-@dataclass(frozen=True)
-class Case:
-    model: str
-    shape: tuple[int, ...]
-    target: float  # times eager PyTorch's speed
-
-    @property
-    def name(self) -> str:
-        return f"{self.model}:{self.shape[0]}"
-
-
-CASES = [
-    Case("resnet50", (1, 3, 224, 224), 2.0),
-    Case("resnet50", (64, 3, 224, 224), 2.6),
-    Case("mobilenet_v2", (1, 3, 224, 224), 2.0),
-    Case("mobilenet_v2", (64, 3, 224, 224), 2.6),
-    Case("bert_base", (1, 128), 1.8),
-    Case("bert_base", (32, 128), 2.4),
-    Case("detector", (1, 3, 960, 960), 2.5),
-    Case("detector", (8, 3, 960, 960), 2.5),
-    Case("recognizer", (1, 3, 48, 320), 2.5),
-    Case("recognizer", (64, 3, 48, 320), 2.5),
-]
-SIZE_RANGES = {"detector": "1x3x320x320:1x3x960x960:32", "recognizer": "1x3x48x48:8x3x48x1280"}
 INT8_BATCHES = (64, 128, 256)
-
-
-def sample(model: str, shape: tuple[int, ...]) -> Any:
-    random = np.random.default_rng(0)
-    if model == "bert_base":
-        return random.integers(0, 30000, shape)
-    if model not in SIZE_RANGES:
-        return random.standard_normal(shape, dtype=np.float32)
-    # Lines of dark marks on white, so that the OCR models have something to find.
-    page = np.ones(shape, np.float32)
-    for top in range(16, shape[2] - 16, 48):
-        marks = random.random((shape[0], 1, 8, shape[3] // 2)) < 0.45
-        page[:, :, top : top + 16] -= 2 * marks.repeat(2, axis=2).repeat(2, axis=3)
-    return page
+COLD_START_MS, WARM_START_MS = 10_000, 1_500
+NEW_SIZE_MEDIAN_MS, NEW_SIZE_WORST_MS = 0.3, 3
 
 
 class Benchmark:
@@ -83,9 +43,7 @@ class Benchmark:
         return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     def model(self, name: str) -> list[object]:
-        if name in SIZE_RANGES:
-            return [getattr(self.options, name)]
-        return [self.options.graphs / f"{name}.json", "--seeded-weights"]
+        return model_words(name, self.options)
 
     def input_file(self, model: str, shape: tuple[int, ...]) -> Path:
         np.save(self.scratch / "x.npy", sample(model, shape))
@@ -161,9 +119,9 @@ class Benchmark:
             self.scratch / case.model,
         )
         cold = self.bench(model, x, "--no-tune", cache=cache)["first_result_ms"]
-        report = self.bench(
-            model, x, "--no-tune", f"--vary=x={SIZE_RANGES[case.model]}", "--sizes=1000", cache=cache
-        )
+        # The first pass compiles the kernels that other sizes want.
+        vary = ["--no-tune", f"--vary=x={SIZE_RANGES[case.model]}", "--sizes=1000"]
+        _, report = (self.bench(model, x, *vary, cache=cache) for _ in range(2))
         self.results[f"start:{case.model}"] = report | {"cold_ms": cold}
         warm, sizes = report["first_result_ms"], report["sizes"]
         memory = {
@@ -173,11 +131,11 @@ class Benchmark:
         is_bounded = all(
             course[-1] <= 1.25 * course[len(course) // 2] for course in memory.values() if course
         )
-        return cold <= COLD_START_MS and warm <= WARM_START_MS and sizes[
-            "most_extra_ms"
-        ] <= NEW_SIZE_MS and is_bounded, (
+        median, worst = sizes["extra"]["median_ms"], sizes["most_extra_ms"]
+        starts_soon = cold <= COLD_START_MS and warm <= WARM_START_MS
+        return starts_soon and median <= NEW_SIZE_MEDIAN_MS and worst <= NEW_SIZE_WORST_MS and is_bounded, (
             f"start:{case.model}: first result in {cold:.0f} ms cold and {warm:.0f} warm; a new size costs "
-            f"{sizes['extra']['median_ms']:.1f} ms (at most {sizes['most_extra_ms']:.1f}); MiB in use {memory}"
+            f"{median:.2f} ms (at most {worst:.2f}); MiB in use {memory}"
         )
 
     def run(self) -> Iterator[tuple[bool, str]]:
@@ -197,11 +155,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--umiak", default=ROOT / "target/release/umiak")
-    parser.add_argument(
-        "--graphs", type=Path, default=ROOT / "target/benchmark-graphs", help="of export_models.py"
-    )
-    parser.add_argument("--detector", help="the folder of PP-OCRv4 detection")
-    parser.add_argument("--recognizer", help="the folder of PP-OCRv4 recognition")
+    add_model_options(parser)
     parser.add_argument(
         "--only", action="append", metavar="PATTERN", help="such as 'resnet50:*', int8 or 'start:*'"
     )

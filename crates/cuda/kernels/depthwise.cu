@@ -49,13 +49,15 @@ extern "C" __global__ void __launch_bounds__(128) KERNEL(const __grid_constant__
     }
   }
 
+  u32 overflow = 0;
   UNROLL for (int y = 0; y < TILE_H; y++) {
     UNROLL for (int x = 0; x < TILE_W; x++) {
       if (first_y + y >= p.out_height || first_x + x >= p.out_width) continue;
       int row = (image * p.out_height + first_y + y) * p.out_width + first_x + x;
       Output output;
       output.load(p, row, channel);
-      output.store(p, columns, row, channel, sums[y][x]);
+      overflow |= output.store(p, columns, row, channel, sums[y][x]);
     }
   }
+  p.check.note_overflow(overflow);
 }

@@ -147,17 +147,19 @@ INLINE void consume(const Params& p, Ring ring, int slabs, uint4* exchange) {
     multiply_tile(p, ring, slabs, sums);
     if (SPLITS > 1) add_across_cluster(sums, exchange);
 
+    u32 overflow = 0;
     UNROLL for (int group = 0; group < GROUPS; group++) {
       UNROLL for (int h = 0; h < 2; h++) {
         float values[8];
         UNROLL for (int i = 0; i < 8; i++) values[i] = sums[sum_index(group, h, i)];
         int row = first_row + 8 * h, col = first_col + group * 32;
         bool is_wanted = row < p.rows && col < p.cols && (SPLITS == 1 || owns(group, h));
-        if (is_wanted) outputs[group % AHEAD][h].store(p, columns, row, col, values);
+        if (is_wanted) overflow |= outputs[group % AHEAD][h].store(p, columns, row, col, values);
       }
       if (group + 1 < GROUPS) columns.load(p, clamped_col(group + 1));
       if (group + AHEAD < GROUPS) load_operands(group + AHEAD);
     }
+    p.check.note_overflow(overflow);
   }
 }
 

@@ -103,6 +103,7 @@ template <class Sum> INLINE void multiply_in_fp32(Sum (&sums)[BLOCKS_M][BLOCKS_N
 INLINE void finish(const Params& p, const Sum (&sums)[BLOCKS_M][BLOCKS_N][4], int first_row, int first_col) {
   int lane = threadIdx.x % 32;
   int row_base = blockIdx.y * p.batch_rows;
+  u32 overflow = 0;
   UNROLL for (int group = 0; group < BLOCKS_N / 4; group++) {
     int col = first_col + group * 32 + lane % 4 * 8;
     if (col >= p.cols) break;
@@ -116,9 +117,10 @@ INLINE void finish(const Params& p, const Sum (&sums)[BLOCKS_M][BLOCKS_N][4], in
       float values[8];
       UNROLL for (int i = 0; i < 8; i++) values[i] = sums[m / 2][group * 4 + i / 2][m % 2 * 2 + i % 2];
       int row = first_row + m * 8 + lane / 4;
-      if (row < p.rows) outputs[m].store(p, columns, row_base + row, col, values);
+      if (row < p.rows) overflow |= outputs[m].store(p, columns, row_base + row, col, values);
     }
   }
+  p.check.note_overflow(overflow);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_constant__ Params p) {

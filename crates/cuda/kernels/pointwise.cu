@@ -12,5 +12,5 @@ extern "C" __global__ void __launch_bounds__(256) KERNEL(const __grid_constant__
   Output output;
   output.load(p, row, col);
   float no_head[LANES] = {};
-  output.store(p, columns, row, col, no_head);
+  p.check.note_overflow(output.store(p, columns, row, col, no_head));
 }

@@ -93,6 +93,13 @@ template <class T, int N> struct Pack {
       UNROLL for (int i = 0; i < N; i++) lane[i] = T(values[i]);
     }
   }
+  // Not zero if an FP16 lane is infinite or NaN, since only those do not give zero when multiplied by it.
+  INLINE u32 non_finite_bits() const {
+    u32 bits = 0;
+    UNROLL for (int i = 0; i < N / 2; i++)
+      asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(bits) : "r"(reinterpret_cast<const u32*>(chunk)[i]), "r"(0));
+    return bits;
+  }
   // Rounds to int8 with saturation, four lanes at a time.
   INLINE void set_quantized(const float (&steps)[N]) {
     UNROLL for (int i = 0; i < N; i += 4)
@@ -152,27 +159,48 @@ template <class T> struct Widened { typedef T Type; };
 template <> struct Widened<half> { typedef float Type; };
 template <class T> using Wide = typename Widened<T>::Type;
 
-// Where a kernel tells the host that an index was out of range.
+// Whether a finite number would become infinite in FP16.
+INLINE bool overflows_half(float x) { return fabsf(x) >= 65520.f && fabsf(x) < INFINITY; }
+
+template <class T, int N> INLINE bool overflows_half(const T (&values)[N]) {
+  bool any = false;
+  UNROLL for (int i = 0; i < N; i++) any |= overflows_half(values[i]);
+  return any;
+}
+
+// Where kernels tell the host what went wrong. Steps are numbered from 1.
 struct Fault {
-  int step, extent;
-  i64 index;
+  i64 step, index, extent;
+  i64 overflowing_step;
 };
 
-struct IndexCheck {
+struct Check {
   Fault* fault;
   i64 step;
 
-  // Counts a negative index from the end. One that is out of range is reported, and becomes 0.
-  INLINE int resolve(i64 index, int extent) const {
-    if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
-    *fault = {int(step), extent, index};
+  // An overflow spreads to later steps, so the first one keeps the blame.
+  INLINE void note_overflow(u32 is_seen) const {
+    if (is_seen && fault->overflowing_step == 0) fault->overflowing_step = step;
+  }
+  INLINE float rounded_to_half(float x) const {
+    note_overflow(overflows_half(x));
+    return half(x);
+  }
+
+  // An index that is out of range is reported, and becomes 0.
+  INLINE int bounded(i64 index, int extent) const {
+    if (index >= 0 && index < extent) return index;
+    fault->step = step, fault->index = index, fault->extent = extent;
     return 0;
   }
+  // The same, where a negative index counts from the end.
+  INLINE int resolve(i64 index, int extent) const { return bounded(index < 0 && index >= -extent ? index + extent : index, extent); }
 };
 
 // `Input` and `Output` are generated from the pointwise operators fused before and after a kernel. Both
 // address elements by row and column, and load their operands in two parts, which a kernel can do early:
-// the constants that depend on the column only, and the rest. These two functions do it all at once.
+// the constants that depend on the column only, and the rest. `Output::store` gives what to pass to
+// `note_overflow`. These two functions do it all at once.
 template <class Input, class P, class T, int N> INLINE void read(const P& p, u32 row, u32 col, T (&values)[N]) {
   typename Input::Columns columns;
   Input input;
@@ -186,7 +214,7 @@ template <class Output, class P, class T, int N> INLINE void write(const P& p, u
   Output output;
   columns.load(p, col);
   output.load(p, row, col);
-  output.store(p, columns, row, col, values);
+  p.check.note_overflow(output.store(p, columns, row, col, values));
 }
 
 // Finishes vectors one lane at a time, for results whose lanes are not evenly spaced.
@@ -195,11 +223,12 @@ template <class Scalar, int N> struct LaneByLane {
     template <class P> INLINE void load(const P&, u32) {}
   };
   template <class P> INLINE void load(const P&, u32, u32) {}
-  template <class P, class T> INLINE void store(const P& p, const Columns&, u32 row, u32 col, const T (&values)[N]) const {
+  template <class P, class T> INLINE u32 store(const P& p, const Columns&, u32 row, u32 col, const T (&values)[N]) const {
     UNROLL for (int i = 0; i < N; i++) {
       if (col + i >= p.out_cols) break;
       T value[1] = {values[i]};
       write<Scalar>(p, row, col + i, value);
     }
+    return 0;
   }
 };

@@ -9,7 +9,8 @@ extern "C" __global__ void __launch_bounds__(1024) KERNEL(const __grid_constant_
   Real* hidden = reinterpret_cast<Real*>(shared);
   Real* cell = hidden + size;
   Real* recurrent = cell + size;
-  int length = HAS_LENGTHS ? int(clip<i64>(*p.lengths.at({sequence}), 0, steps)) : steps;
+  i64 given_length = HAS_LENGTHS ? i64(*p.lengths.at({sequence})) : steps;
+  int length = p.check.bounded(given_length, steps + 1);
   bool reverses = direction + p.first_reverses == 1;
 
   for (int unit = threadIdx.x; unit < size; unit += blockDim.x) {
@@ -41,6 +42,7 @@ extern "C" __global__ void __launch_bounds__(1024) KERNEL(const __grid_constant_
       } else {
         hidden[unit] = USES_RELU ? larger(whole(0), Real(0)) : tanh(whole(0));
       }
+      if (CHECKS_OVERFLOW && USES_RELU) p.check.note_overflow(overflows_half(float(hidden[unit])));
       *p.y.at({time, direction, sequence, unit}) = Element(hidden[unit]);
     }
   }

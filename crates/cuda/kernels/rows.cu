@@ -63,13 +63,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_consta
   };
 
   if (wanted_row >= p.rows) return;
+  u32 overflow = 0;
   UNROLL for (int item = 0; item < CACHED; item++) {
     if (col_of(item) >= p.cols) break;
     normalize(cache[item]);
     Output output;
     output.load(p, row, col_of(item));
-    output.store(p, columns[item], row, col_of(item), cache[item]);
+    overflow |= output.store(p, columns[item], row, col_of(item), cache[item]);
   }
+  p.check.note_overflow(overflow);
   for_each_uncached([&](int col, Real (&values)[LANES]) {
     normalize(values);
     write<Output>(p, row, col, values);

@@ -3,7 +3,7 @@
 // Assignments run twice. The first run (CLAIMS) leaves in `claims` the number of the last update of each
 // element, and the second lets only that update write, so that repeated indices end as they do on the CPU.
 
-template <class T> INLINE void combine_atomically(T* target, T update) {
+template <class T> INLINE void combine_atomically(const Check& check, T* target, T update) {
   typedef typename Word<sizeof(T) <= 4 ? 4 : 8>::Type Whole;
   Whole* word = reinterpret_cast<Whole*>(u64(target) & ~u64(sizeof(Whole) - 1));
   union { Whole whole; T parts[sizeof(Whole) / sizeof(T)]; u32 narrow; u64 wide; } seen, wanted;
@@ -12,6 +12,7 @@ template <class T> INLINE void combine_atomically(T* target, T update) {
   for (bool done = false; !done;) {
     wanted.whole = seen.whole;
     Wide<T> a = seen.parts[part], b = update;
+    if (CHECKS_OVERFLOW) check.note_overflow(overflows_half(float(COMBINE(a, b))));
     wanted.parts[part] = T(COMBINE(a, b));
     if (sizeof(Whole) == 4) {
       u32 found = atomicCAS(reinterpret_cast<u32*>(word), seen.narrow, wanted.narrow);
@@ -37,6 +38,6 @@ extern "C" __global__ void __launch_bounds__(256) KERNEL(const __grid_constant__
     target += p.check.resolve(index[i * p.entry_stride], p.indexed_size[i]) * p.indexed_stride[i];
 
   if (CLAIMS) atomicMax(p.claims + (target - p.x.data), number);
-  else if (!ASSIGNS) combine_atomically(target, *p.updates.at(at));
+  else if (!ASSIGNS) combine_atomically(p.check, target, *p.updates.at(at));
   else if (p.claims[target - p.x.data] == number) *target = *p.updates.at(at);
 }

@@ -20,6 +20,7 @@ extern "C" __global__ void __launch_bounds__(256) KERNEL(const __grid_constant__
       read<Input>(p, (image * p.height + y) * p.width + x, channel, value);
     values[i] = value[0];
   }
+  if (CHECKS_OVERFLOW) p.check.note_overflow(overflows_half(values));
   Pack<Element, LANES> pack;
   pack.set(values);
   pack.store(p.to + index * LANES);

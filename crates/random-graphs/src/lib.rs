@@ -40,6 +40,27 @@ impl Case {
         Self { seed, graph, feed }
     }
 
+    /// The inputs with other dynamic extents, filled by repeating their elements. The graph may not take them,
+    /// though extents that were equal mostly stay so.
+    pub fn resized_feed(&self) -> Vec<Tensor> {
+        let mut random = fastrand::Rng::with_seed(self.seed);
+        let (factor, is_consistent) = (random.usize(1..4), random.u8(..4) > 0);
+        let mut feed = Vec::new();
+        for (port, tensor) in self.graph.inputs().iter().zip(&self.feed) {
+            let mut shape = tensor.shape().to_vec();
+            for (extent, dim) in shape.iter_mut().zip(self.graph.shape(port.value)) {
+                if dim.known().is_none() {
+                    *extent = if is_consistent { *extent * factor + 1 } else { random.usize(..4) };
+                }
+            }
+            let elements = tensor.to_f64s().into_iter().cycle().chain(std::iter::repeat(0.0));
+            feed.push(
+                Tensor::new(&shape, elements.take(shape.iter().product()).collect()).cast(tensor.dtype()),
+            );
+        }
+        feed
+    }
+
     /// The names of its operators.
     pub fn operators(&self) -> BTreeSet<String> {
         self.graph.all_nodes().iter().map(|node| node.op.name()).collect()

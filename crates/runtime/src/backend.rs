@@ -96,6 +96,22 @@ pub struct MemoryUse {
     pub peak: u64,
 }
 
+/// Whether each result fits into its buffer.
+pub fn check_capacities(results: &[Datum], buffers: &[Buffer]) -> Result<()> {
+    for (index, (result, buffer)) in results.iter().zip(buffers).enumerate() {
+        ensure!(
+            result.byte_count() <= buffer.capacity(),
+            Input,
+            "output {index} is {}{:?}, which takes {} bytes, but its buffer has {}",
+            result.dtype(),
+            result.shape(),
+            result.byte_count(),
+            buffer.capacity()
+        );
+    }
+    Ok(())
+}
+
 /// One caller's stream, arena and state. The [`Runner`](crate::Runner) has checked the number, types, shapes and
 /// GPU of all that it is given. Each method returns when its work is complete, also if it fails.
 pub trait Context: Send {
@@ -107,17 +123,7 @@ pub trait Context: Send {
     fn run_into(&mut self, inputs: &[Datum], buffers: &mut [Buffer]) -> Result<Vec<Vec<usize>>> {
         let stays = buffers.iter().any(|buffer| matches!(buffer, Buffer::Device(_)));
         let results = self.run(inputs, if stays { Place::Device } else { Place::Host })?;
-        for (index, (result, buffer)) in results.iter().zip(&*buffers).enumerate() {
-            ensure!(
-                result.byte_count() <= buffer.capacity(),
-                Input,
-                "output {index} is {}{:?}, which takes {} bytes, but its buffer has {}",
-                result.dtype(),
-                result.shape(),
-                result.byte_count(),
-                buffer.capacity()
-            );
-        }
+        check_capacities(&results, buffers)?;
         for (result, buffer) in results.iter().zip(buffers) {
             match buffer {
                 Buffer::Host(to) => to[..result.byte_count()].copy_from_slice(self.download(result)?.bytes()),

@@ -33,7 +33,9 @@ mod reference;
 mod runner;
 mod wants;
 
-pub use backend::{Backend, Context, Executable, MemoryUse, ProfiledStep, Remarks, Settings};
+pub use backend::{
+    Backend, Context, Executable, MemoryUse, ProfiledStep, Remarks, Settings, check_capacities,
+};
 pub use compiled::Compiled;
 pub use datum::{Buffer, Datum, DeviceBuffer, DeviceMemory, DeviceTensor, Place};
 pub use host::{host_executable, host_tensors};

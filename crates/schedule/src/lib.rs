@@ -41,6 +41,7 @@
 
 mod arena;
 mod cut;
+mod describe;
 mod expression;
 mod extents;
 mod fuse;
@@ -56,6 +57,7 @@ mod window;
 
 pub use arena::{Arena, Lifetime};
 pub use cut::{cut, runs_on_host, size_inputs};
+pub use describe::describe_segments;
 pub use expression::{Expression, Function, Sink, Term, widened};
 pub use fuse::{Group, fuse};
 pub use known::Known;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use umiak_ir::{Op, Origin};
+use umiak_ir::{Error, Op, Origin};
 
 use crate::expression::{Expression, Sink};
 use crate::known::Known;
@@ -127,6 +127,14 @@ impl<W> Task<W> {
 
     pub fn writes(&self) -> impl Iterator<Item = &View> {
         [&self.sink.destination].into_iter().chain(&self.others)
+    }
+
+    /// Names the task's main source operator in `error`.
+    pub fn blame(&self, error: Error) -> Error {
+        match self.origins.iter().find(|origin| !origin.operator.is_empty()) {
+            Some(origin) => error.context(origin).with_operator(&origin.operator, &origin.output),
+            None => error,
+        }
     }
 
     pub fn fills_constant(&self) -> bool {

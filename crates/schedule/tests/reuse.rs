@@ -39,26 +39,6 @@ fn output_shapes(schedule: &Schedule, sizes: &Sizes) -> Vec<Vec<usize>> {
     schedule.outputs.iter().map(shape).collect()
 }
 
-/// Zeros with other dynamic extents. Extents that were equal mostly stay so, or few graphs would take them.
-fn resized(case: &Case, random: &mut fastrand::Rng) -> Vec<Tensor> {
-    let (factor, is_consistent) = (random.usize(1..4), random.u8(..4) > 0);
-    let mut feed = Vec::new();
-    for (port, tensor) in case.graph.inputs().iter().zip(&case.feed) {
-        let mut shape = tensor.shape().to_vec();
-        for (extent, dim) in shape.iter_mut().zip(case.graph.shape(port.value)) {
-            if dim.known().is_none() {
-                *extent = if is_consistent { *extent * factor + 1 } else { random.usize(..4) };
-            }
-        }
-        feed.push(if shape == tensor.shape() {
-            tensor.clone()
-        } else {
-            Tensor::zeros(tensor.dtype(), &shape)
-        });
-    }
-    feed
-}
-
 #[test]
 fn where_the_guards_hold_the_schedule_and_the_shapes_are_those_of_that_size() {
     let (mut tried, mut reused) = (0, 0);
@@ -71,7 +51,7 @@ fn where_the_guards_hold_the_schedule_and_the_shapes_are_those_of_that_size() {
             continue;
         }
         let (first, formulas) = schedule(graph, segment, &mut entered(graph, segment, &case.feed)).unwrap();
-        let feed = resized(&case, &mut fastrand::Rng::with_seed(case.seed));
+        let feed = case.resized_feed();
         let mut sizes = entered(graph, segment, &feed);
         let mut own_sizes = sizes.clone();
         tried += 1;

@@ -1,18 +1,18 @@
-//! Weights on the GPU, shared by all the plans of a session.
+//! Weights on the GPU, shared by all the plans of an engine.
 
 use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 use umiak_cache::digest;
-use umiak_gpu::{Call, Memory};
+use umiak_gpu::Memory;
 use umiak_ir::{Result, Tensor};
+use umiak_runtime::Datum;
+use umiak_schedule::{Buffer, Constant, Sizes};
 
+use super::arguments::{Arguments, Site};
 use super::kernels::Kernels;
-use super::lane::Lane;
-use super::loaded::Addresses;
-use crate::codegen::Launch;
-use crate::plan::Constant;
-use crate::plan::view::Buffer;
+use super::workspace::Workspace;
+use crate::launch::{Launch, Pointer};
 
 /// Up to this size a tensor is identified by its bytes, since planning makes such tensors anew each time.
 const SMALL_BYTES: usize = 16 << 10;
@@ -28,68 +28,72 @@ pub struct Constants {
     residents: FxHashMap<u128, Weak<Resident>>,
 }
 
-/// The constants that `launch` reads, apart from the one at `own_index` that it writes.
-fn operands(launch: &Launch, own_index: usize) -> impl Iterator<Item = usize> {
-    launch.buffers().filter_map(move |buffer| match buffer {
-        Buffer::Constant(index) if index != own_index => Some(index),
-        _ => None,
-    })
+/// A plan's constants, and by position the launch that fills each computed one. Those depend on no size.
+pub struct Recipes<'a> {
+    pub constants: &'a [Constant],
+    pub launches: FxHashMap<usize, Launch>,
 }
 
-/// Constants with equal identities hold the same bytes.
-fn identities(constants: &[Constant]) -> Vec<u128> {
-    let mut identities: Vec<u128> = Vec::with_capacity(constants.len());
-    for (index, constant) in constants.iter().enumerate() {
-        identities.push(match constant {
-            Constant::Given(tensor) if tensor.bytes().len() <= SMALL_BYTES => digest(&tensor.bytes()[..]),
-            Constant::Given(tensor) => digest(&("at", tensor.bytes().as_ptr_range())),
-            Constant::Derived { launch, .. } => {
-                let offsets: Vec<_> = launch.places().map(|place| place.byte_offset).collect();
-                let operands: Vec<_> = operands(launch, index).map(|operand| identities[operand]).collect();
-                digest(&(&launch.source, &launch.params, offsets, operands))
-            }
-        });
+impl Recipes<'_> {
+    /// The constants that the one at `index` is computed from, each with an offset into it.
+    fn operands(&self, index: usize) -> impl Iterator<Item = (usize, Option<i64>)> {
+        self.launches[&index].pointers.iter().filter_map(move |(_, pointer)| match pointer {
+            Pointer::Data(place) => match place.buffer {
+                Buffer::Constant(operand) if operand != index => Some((operand, place.byte_offset.fixed())),
+                _ => None,
+            },
+            _ => None,
+        })
     }
-    identities
+
+    /// Constants with equal identities hold the same bytes.
+    fn identities(&self) -> Vec<u128> {
+        let mut identities: Vec<u128> = Vec::with_capacity(self.constants.len());
+        for (index, constant) in self.constants.iter().enumerate() {
+            identities.push(match constant {
+                Constant::Given(tensor) if tensor.bytes().len() <= SMALL_BYTES => digest(&tensor.bytes()[..]),
+                Constant::Given(tensor) => digest(&("at", tensor.bytes().as_ptr_range())),
+                Constant::Computed { .. } => {
+                    let launch = &self.launches[&index];
+                    let operands =
+                        self.operands(index).map(|(operand, offset)| (identities[operand], offset));
+                    digest(&(&launch.source, &launch.params, Vec::from_iter(operands)))
+                }
+            });
+        }
+        identities
+    }
 }
 
 impl Constants {
-    /// Makes the `wanted` constants resident, and gives them at their places in the list, with the bytes that
-    /// are new. What was needed only to derive others is freed again.
+    /// Makes the `wanted` constants resident, and gives them at their places in the list. What was needed only to
+    /// compute others is freed again.
     pub fn load(
         &mut self,
-        constants: &[Constant],
+        recipes: &Recipes,
         wanted: impl Iterator<Item = usize>,
-        kernels: &mut Kernels,
-        lane: &mut Lane,
-    ) -> Result<(Vec<Option<Arc<Resident>>>, usize)> {
+        kernels: &Kernels,
+        workspace: &mut Workspace,
+    ) -> Result<Vec<Option<Arc<Resident>>>> {
         self.residents.retain(|_, resident| resident.strong_count() > 0);
-        let mut loading = Loading {
-            known: self,
-            constants,
-            identities: identities(constants),
-            kernels,
-            lane,
-            new_bytes: 0,
-        };
-        let mut residents = vec![None; constants.len()];
+        let mut loading =
+            Loading { known: self, recipes, identities: recipes.identities(), kernels, workspace };
+        let mut residents = vec![None; recipes.constants.len()];
         for index in wanted {
             residents[index] = Some(loading.resident(index)?);
         }
-        let new_bytes = loading.new_bytes;
-        // Other lanes may use them next, and kernels read constants before they wait for their predecessor.
-        lane.stream.synchronize()?;
-        Ok((residents, new_bytes))
+        // Other streams may use them next, and kernels read constants before they wait for their predecessor.
+        workspace.stream.synchronize()?;
+        Ok(residents)
     }
 }
 
 struct Loading<'a> {
     known: &'a mut Constants,
-    constants: &'a [Constant],
+    recipes: &'a Recipes<'a>,
     identities: Vec<u128>,
-    kernels: &'a mut Kernels,
-    lane: &'a mut Lane,
-    new_bytes: usize,
+    kernels: &'a Kernels,
+    workspace: &'a mut Workspace,
 }
 
 impl Loading<'_> {
@@ -97,42 +101,40 @@ impl Loading<'_> {
         if let Some(resident) = self.known.residents.get(&self.identities[index]).and_then(Weak::upgrade) {
             return Ok(resident);
         }
-        let resident = Arc::new(match &self.constants[index] {
-            Constant::Given(tensor) => {
-                Resident { memory: self.lane.upload(tensor.bytes())?, sources: vec![tensor.clone()] }
-            }
-            Constant::Derived { bytes, launch } => self.derive(index, *bytes, launch)?,
+        let resident = Arc::new(match &self.recipes.constants[index] {
+            Constant::Given(tensor) => self.upload(tensor)?,
+            Constant::Computed { dtype, count } => self.compute(index, count * dtype.size())?,
         });
-        self.new_bytes += resident.memory.bytes;
         self.known.residents.insert(self.identities[index], Arc::downgrade(&resident));
         Ok(resident)
     }
 
-    fn derive(&mut self, index: usize, bytes: usize, launch: &Launch) -> Result<Resident> {
-        let memory = self.lane.allocate(bytes)?;
-        let mut addresses = vec![0; index + 1];
-        addresses[index] = memory.address;
-        let mut inputs = Vec::new();
-        for operand in operands(launch, index) {
-            let input = self.resident(operand)?;
-            addresses[operand] = input.memory.address;
-            inputs.push(input);
+    fn upload(&mut self, tensor: &Tensor) -> Result<Resident> {
+        let memory = self.workspace.allocate(tensor.bytes().len())?;
+        // SAFETY: the memory has the tensor's size, and is freed in stream order.
+        unsafe { self.workspace.write(memory.address, &Datum::Host(tensor.clone()))? };
+        Ok(Resident { memory, sources: vec![tensor.clone()] })
+    }
+
+    fn compute(&mut self, index: usize, bytes: usize) -> Result<Resident> {
+        let (recipes, memory) = (self.recipes, self.workspace.allocate(bytes)?);
+        let mut operands = FxHashMap::default();
+        for (operand, _) in recipes.operands(index) {
+            operands.insert(Buffer::Constant(operand), self.resident(operand)?);
         }
-        let params = Addresses { constants: &addresses, offsets: &[], lane: self.lane }.bind(launch, 0)?;
-        let function = self.kernels.get(launch)?;
+        let address_of =
+            |buffer, _: &Sizes| operands.get(&buffer).map_or(memory.address, |own| own.memory.address);
+        let (launch, site) = (
+            &recipes.launches[&index],
+            Site { workspace: self.workspace, address_of: &address_of, step_number: 0 },
+        );
+        let (function, arguments) =
+            (self.kernels.get(&launch.source)?, Arguments::new(launch, &Sizes::default(), site)?);
         // The kernel may read its operands early, so they must be complete before it starts.
-        self.lane.stream.synchronize()?;
+        self.workspace.stream.synchronize()?;
         // SAFETY: the arguments were bound to live memory, which is freed only after the stream's queued work.
-        unsafe {
-            self.lane.stream.launch(Call {
-                function: &function,
-                geometry: &launch.geometry,
-                params: &params,
-            })?
-        };
-        Ok(Resident {
-            memory,
-            sources: inputs.iter().flat_map(|input| input.sources.iter().cloned()).collect(),
-        })
+        unsafe { self.workspace.stream.launch(arguments.call(&function))? };
+        let sources = operands.values().flat_map(|operand| operand.sources.iter().cloned()).collect();
+        Ok(Resident { memory, sources })
     }
 }

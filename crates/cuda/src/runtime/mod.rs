@@ -1,30 +1,31 @@
-//! Compiles, loads and runs plans.
+//! Compiles, loads and launches plans. Each module uses only those above it in this list.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `workspace` | A stream, with its arena, host copies and fault reports |
+//! | `arguments` | A launch at one size and in one place in memory |
+//! | `kernels`, `background` | Compiled kernels, and the threads that compile while stand-ins run |
+//! | `constants`, `choices` | Weights on the GPU, and the variants that timing has chosen |
+//! | `loaded_step`, `loaded_plan` | A plan whose kernels and weights are on the GPU |
+//! | `instance`, `timing` | A plan bound to one size, and its CUDA graph; timing its steps |
+//! | `engine` | All that contexts share |
+//! | `run`, `context` | One caller's runs |
 
+mod arguments;
+mod background;
+mod choices;
 mod constants;
+mod context;
+mod engine;
+mod instance;
 mod kernels;
-mod lane;
-mod loaded;
-mod loader;
-mod measure;
-mod plan_cache;
+mod loaded_plan;
+mod loaded_step;
+mod locks;
 mod run;
-mod session;
-mod tensor;
+mod timing;
+mod workspace;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use umiak_gpu::{Device, nvrtc};
-use umiak_ir::Result;
-
-pub use measure::{Profile, ProfiledStep};
-pub use session::{Options, Session, Tuning};
-pub use tensor::DeviceTensor;
-
-/// Every locked table here stays valid between any two of its changes, so a panic elsewhere does not spoil it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub fn describe(device: &Device) -> Result<String> {
-    Ok(format!("{}, NVRTC {}", device.describe()?, nvrtc::version()?))
-}
+pub use choices::Tuning;
+pub use context::CudaContext;
+pub use engine::{Engine, Options};

@@ -1,176 +1,288 @@
-//! Walks over a program's stages.
+//! One run: what the interpreter asks of the GPU.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use lru::LruCache;
 use rustc_hash::FxHashMap;
-use umiak_ir::{Block, Node, Op, Result, Tensor, Value, ensure, error, evaluate_op, interrupt};
+use umiak_ir::interpreter::{Machine, Segment};
+use umiak_ir::{DType, ErrorKind, Node, NodeId, Result, Tensor, Value, evaluate_op};
+use umiak_runtime::{Datum, DeviceMemory, DeviceTensor, ProfiledStep};
+use umiak_schedule::{Output, Sizes, runs_on_host};
 
-use super::lane::Lane;
-use super::loaded::LoadedPlan;
-use super::session::Session;
-use super::tensor::{Datum, DeviceTensor};
-use crate::program::{Program, Segment, Stage};
+use super::engine::{Engine, Plans, Stage};
+use super::instance::Instance;
+use super::loaded_plan::{Frame, LoadedPlan, Placed};
+use super::timing;
+use super::workspace::{VECTOR_BYTES, Workspace};
 
-/// What a run did, for measurements.
-pub enum Activity<'a> {
-    /// A plan is about to be launched. Its inputs are in the arena.
-    Launch(&'a Arc<LoadedPlan>, &'a Lane),
-    /// The host computed this node, or fetched a condition or a size for it.
-    Host(&'a Node, Duration),
+/// Inputs up to this size stay on the host until a kernel needs them, since they may be sizes or conditions.
+const SMALL_BYTES: usize = 512;
+
+/// A segment's first node, and the extents of its inputs.
+type Key = (NodeId, Vec<usize>);
+
+/// A context's instances, within a bound on their steps. Those used longest ago go first.
+pub struct Instances {
+    by_key: LruCache<Key, Instance>,
+    steps: usize,
+    most_steps: usize,
 }
 
-pub type Observer<'a> = dyn FnMut(Activity) -> Result<()> + 'a;
+impl Instances {
+    pub fn new(most_steps: usize) -> Self {
+        Self { by_key: LruCache::unbounded(), steps: 0, most_steps }
+    }
+
+    fn weight(instance: &Instance) -> usize {
+        instance.steps().len() + 1
+    }
+
+    fn take(&mut self, key: &Key) -> Option<Instance> {
+        let instance = self.by_key.pop(key)?;
+        self.steps -= Self::weight(&instance);
+        Some(instance)
+    }
+
+    fn put(&mut self, key: Key, instance: Instance) {
+        self.steps += Self::weight(&instance);
+        while self.steps > self.most_steps
+            && let Some((_, oldest)) = self.by_key.pop_lru()
+        {
+            self.steps -= Self::weight(&oldest);
+        }
+        self.by_key.put(key, instance);
+    }
+
+    pub fn take_latest(&mut self) -> Option<Instance> {
+        let key = self.by_key.peek_mru()?.0.clone();
+        self.take(&key)
+    }
+}
+
+/// The caller's GPU memory for a result.
+#[derive(Clone, Copy)]
+pub struct Destination {
+    pub address: u64,
+    pub capacity: usize,
+}
+
+impl DeviceMemory for Destination {
+    fn is_foreign(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Default)]
+pub struct Profile {
+    pub steps: Vec<ProfiledStep>,
+    /// A loop's body is timed only once for each size.
+    timed: FxHashMap<Key, Vec<ProfiledStep>>,
+}
 
 pub struct Run<'a> {
-    session: &'a Session,
-    lane: &'a mut Lane,
-    data: FxHashMap<Value, Datum>,
-    observer: Option<&'a mut Observer<'a>>,
+    pub engine: &'a Engine,
+    pub workspace: &'a mut Workspace,
+    pub instances: &'a mut Instances,
+    /// Where outputs of the graph are best written. These must stay valid until the workspace has finished.
+    pub destinations: FxHashMap<Value, Destination>,
+    pub profile: Option<&'a mut Profile>,
 }
 
-impl<'a> Run<'a> {
-    pub fn new(session: &'a Session, lane: &'a mut Lane) -> Self {
-        Self { session, lane, data: FxHashMap::default(), observer: None }
-    }
+/// A frame, with the tensors that keep its memory alive.
+struct Ports {
+    frame: Frame,
+    _inputs: Vec<DeviceTensor>,
+    outputs: Vec<Datum>,
+}
 
-    pub fn observed(self, observer: &'a mut Observer<'a>) -> Self {
-        Self { observer: Some(observer), ..self }
+impl Ports {
+    fn new(
+        (segment, plan): (&Segment, &Arc<LoadedPlan>),
+        sizes: &Sizes,
+        inputs: &[Datum],
+        destinations: &FxHashMap<Value, Destination>,
+        workspace: &mut Workspace,
+    ) -> Result<Self> {
+        workspace.retain(plan.clone())?;
+        let arena = workspace.arena(sizes.extent(plan.arena.bytes))?;
+        let mut frame = Frame { arena, inputs: vec![0; inputs.len()], outputs: vec![0; plan.outputs.len()] };
+        let mut read = Vec::with_capacity(plan.read_inputs.len());
+        for &position in &plan.read_inputs {
+            frame.inputs[position] = read.push_mut(workspace.on_device(&inputs[position])?).address();
+        }
+        let mut outputs = Vec::with_capacity(plan.outputs.len());
+        for (position, output) in plan.outputs.iter().enumerate() {
+            outputs.push(match output {
+                Output::Known(known) => Datum::Host(known.at(sizes)),
+                Output::Stored(view) => {
+                    let destination = destinations.get(&segment.outputs[position]).copied();
+                    let tensor =
+                        result_tensor(view.dtype, &sizes.extents(&view.shape), destination, workspace)?;
+                    frame.outputs[position] = tensor.address();
+                    Datum::Device(tensor)
+                }
+            });
+        }
+        Ok(Self { frame, _inputs: read, outputs })
     }
+}
 
-    pub fn main(mut self, inputs: Vec<Datum>) -> Result<Vec<Datum>> {
-        self.block(self.session.graph.main(), &self.session.program, inputs)
+/// In the caller's memory, if kernels can write there.
+fn result_tensor(
+    dtype: DType,
+    shape: &[usize],
+    destination: Option<Destination>,
+    workspace: &Workspace,
+) -> Result<DeviceTensor> {
+    // An atomic update of a small element touches its whole word.
+    let bytes = (shape.iter().product::<usize>() * dtype.size()).next_multiple_of(4);
+    match destination.filter(|to| to.capacity >= bytes && to.address.is_multiple_of(VECTOR_BYTES as u64)) {
+        // SAFETY: it has room for the tensor on this GPU, and the run's caller keeps it valid.
+        Some(to) => {
+            Ok(unsafe { DeviceTensor::new(dtype, shape, to.address, workspace.device.ordinal, Arc::new(to)) })
+        }
+        None => workspace.allocate_tensor(dtype, shape),
     }
+}
 
-    fn datum(&self, value: Value) -> Result<Datum> {
-        let constant = || self.session.graph.constant(value).cloned().map(Datum::Host);
-        self.data
-            .get(&value)
-            .cloned()
-            .or_else(constant)
-            .ok_or_else(|| error!(Model, "a value is read before it is made"))
-    }
-
-    fn data(&self, values: &[Value]) -> Result<Vec<Datum>> {
-        values.iter().map(|&value| self.datum(value)).collect()
+impl Run<'_> {
+    /// Queues the whole graph. Its results are complete once the workspace has finished.
+    pub fn main(mut self, inputs: &[Datum]) -> Result<Vec<Datum>> {
+        let mut entering = Vec::with_capacity(inputs.len());
+        for input in inputs {
+            let is_small = input.byte_count() <= SMALL_BYTES;
+            entering.push(if is_small { input.clone() } else { self.workspace.on_device(input)?.into() });
+        }
+        let engine = self.engine;
+        engine.program.run(&engine.graph, &mut self, entering)
     }
 
     /// Does `work` on the host with the elements of `data`, on behalf of `node`.
     fn on_host<T>(
         &mut self,
         node: &Node,
-        data: &[Datum],
+        data: &[&Datum],
         work: impl FnOnce(Vec<Tensor>) -> Result<T>,
     ) -> Result<T> {
-        let is_fetching = data.iter().any(|datum| matches!(datum, Datum::Device(_)));
-        if self.observer.is_some() {
-            self.lane.finish()?;
+        let is_profiled = self.profile.is_some()
+            && (runs_on_host(&node.op) && node.blocks.is_empty()
+                || data.iter().any(|datum| matches!(datum, Datum::Device(_))));
+        if is_profiled {
+            self.workspace.finish()?;
         }
         let started = Instant::now();
-        let tensors = data.iter().map(|datum| datum.to_host(self.lane)).collect::<Result<_>>()?;
+        let tensors = data.iter().map(|datum| self.workspace.on_host(datum)).collect::<Result<_>>()?;
         let result = work(tensors).map_err(|error| node.blame(error))?;
-        if let Some(observer) =
-            self.observer.as_mut().filter(|_| is_fetching || crate::lower::runs_on_host(&node.op))
-        {
-            observer(Activity::Host(node, started.elapsed()))?;
+        if let Some(profile) = self.profile.as_mut().filter(|_| is_profiled) {
+            let origins = vec![node.origin.clone()];
+            profile.steps.push(ProfiledStep { origins, time: started.elapsed(), ..ProfiledStep::default() });
         }
         Ok(result)
     }
 
-    fn number(&mut self, node: &Node, datum: &Datum) -> Result<i64> {
-        self.on_host(node, std::slice::from_ref(datum), |tensors| Ok(tensors[0].to_i64s()[0]))
-    }
-
-    fn block(&mut self, block: &Block, program: &Program, arguments: Vec<Datum>) -> Result<Vec<Datum>> {
-        let graph = &self.session.graph;
-        self.data.extend(block.params.iter().copied().zip(arguments));
-        for (stage, dead) in &program.stages {
-            interrupt::check()?;
-            let (outputs, results) = match stage {
-                Stage::Device(segment) => (&segment.outputs, self.segment(segment)?),
-                Stage::Host(node) => (&graph.node(*node).outputs, self.evaluate(graph.node(*node))?),
-                Stage::Control(node, bodies) => {
-                    (&graph.node(*node).outputs, self.control(graph.node(*node), bodies)?)
-                }
+    fn evaluate(&mut self, segment: &Segment, inputs: &[Datum]) -> Result<Vec<Datum>> {
+        let graph = &self.engine.graph;
+        let node = graph.node(segment.nodes[0]);
+        let results = self.on_host(node, &Vec::from_iter(inputs), |inputs| {
+            let given = |value| {
+                segment.inputs.iter().position(|input| input == value).map(|position| &inputs[position])
             };
-            self.data.extend(outputs.iter().copied().zip(results));
-            dead.iter().for_each(|value| drop(self.data.remove(value)));
-        }
-        self.data(&block.results)
-    }
-
-    fn segment(&mut self, segment: &Segment) -> Result<Vec<Datum>> {
-        let sizes =
-            self.on_host(self.session.graph.node(segment.nodes[0]), &self.data(&segment.sizes)?, Ok)?;
-        let inputs = self.data(&segment.inputs)?;
-        let plan = self.session.plan(segment, &inputs, sizes, self.lane)?;
-        plan.enter(&inputs, self.lane)?;
-        if let Some(observer) = &mut self.observer {
-            observer(Activity::Launch(&plan, self.lane))?;
-        }
-        plan.launch(self.lane)?;
-        plan.results(self.lane)
-    }
-
-    fn evaluate(&mut self, node: &Node) -> Result<Vec<Datum>> {
-        let results = self.on_host(node, &self.data(&node.inputs)?, |operands| {
-            evaluate_op(&node.op, &Vec::from_iter(&operands))
+            let operands: Vec<_> =
+                node.inputs.iter().filter_map(|value| given(value).or(graph.constant(*value))).collect();
+            evaluate_op(&node.op, &operands).map_err(|error| {
+                if error.kind() == ErrorKind::Model { error.with_kind(ErrorKind::Input) } else { error }
+            })
         })?;
-        Ok(results.into_iter().map(Datum::Host).collect())
+        let is_read = |(output, _): &(&Value, Tensor)| segment.outputs.contains(output);
+        Ok(node.outputs.iter().zip(results).filter(is_read).map(|(_, tensor)| tensor.into()).collect())
     }
 
-    fn control(&mut self, node: &Node, bodies: &[Program]) -> Result<Vec<Datum>> {
-        let mut operands = self.data(&node.inputs)?;
-        let first = self.number(node, &operands.remove(0))?;
-        if node.op == Op::Loop {
-            return self.repeat(node, &bodies[0], first, operands);
-        }
-        let arm = usize::from(first == 0);
-        self.block(&node.blocks[arm], &bodies[arm], Vec::new())
-    }
-
-    /// `state` is the condition, then the carried values.
-    fn repeat(
-        &mut self,
-        node: &Node,
-        body: &Program,
-        limit: i64,
-        mut state: Vec<Datum>,
-    ) -> Result<Vec<Datum>> {
-        let state_length = state.len();
-        let scanned = &node.outputs[state_length - 1..];
-        let mut scans = vec![Vec::new(); scanned.len()];
-        for iteration in 0..limit {
-            interrupt::check()?;
-            if self.number(node, &state[0])? == 0 {
-                break;
+    fn entering_sizes(&mut self, segment: &Segment, plans: &Plans, inputs: &[Datum]) -> Result<Sizes> {
+        let (mut sizes, node) = (Sizes::default(), self.engine.graph.node(segment.nodes[0]));
+        for (input, &is_size) in inputs.iter().zip(&plans.is_size) {
+            if is_size {
+                sizes.push_tensor(&self.on_host(node, &[input], Ok)?[0]);
+            } else {
+                sizes.push_shape(input.shape());
             }
-            state[0] = Datum::Host(Tensor::scalar(iteration));
-            state = self.block(&node.blocks[0], body, state)?;
-            scans.iter_mut().zip(state.drain(state_length..)).for_each(|(scan, item)| scan.push(item));
         }
-        state.remove(0);
-        for (&output, items) in scanned.iter().zip(scans) {
-            state.push(self.stack(output, &items).map_err(|error| node.blame(error))?);
-        }
-        Ok(state)
+        Ok(sizes)
     }
 
-    fn stack(&mut self, output: Value, items: &[Datum]) -> Result<Datum> {
-        let ty = self.session.graph.ty(output);
-        let if_empty = || ty.shape[1..].iter().map(|dim| dim.extent().unwrap_or(0)).collect();
-        let shape: Vec<_> = items.first().map_or_else(if_empty, |item| item.shape().to_vec());
-        ensure!(
-            items.iter().all(|item| item.shape() == shape),
-            Input,
-            "the iterations give results of different shapes"
-        );
-        let item_bytes = shape.iter().product::<usize>() * ty.dtype.size();
-        let memory = self.lane.allocate(items.len() * item_bytes)?;
-        for (index, item) in items.iter().enumerate() {
-            // SAFETY: the memory has room for every item, and is freed in stream order.
-            unsafe { item.copy_to(memory.address + (index * item_bytes) as u64, self.lane)? };
+    fn instance(
+        &mut self,
+        key: &Key,
+        segment: &Segment,
+        plans: &Plans,
+        inputs: &[Datum],
+    ) -> Result<Instance> {
+        let entered = self.entering_sizes(segment, plans, inputs)?;
+        let earlier = match self.instances.take(key) {
+            Some(instance) if instance.entered == entered => return Ok(instance),
+            earlier => earlier,
+        };
+        let (engine, mut sizes) = (self.engine, entered.clone());
+        let plan = engine.plan((segment, plans), &mut sizes, self.workspace, |plan, sizes, workspace| {
+            let ports = Ports::new((segment, plan), sizes, inputs, &FxHashMap::default(), workspace)?;
+            let placed = Placed { plan, frame: &ports.frame, workspace, compiler: &engine.compiler };
+            // SAFETY: the ports were made for this plan and these sizes, and are freed in stream order.
+            unsafe { timing::tune(placed, sizes, &engine.choices) }
+        })?;
+        Ok(Instance::new(plan, entered, sizes, earlier))
+    }
+
+    fn launch(&mut self, segment: &Segment, plans: &Plans, inputs: &[Datum]) -> Result<Vec<Datum>> {
+        let key = (segment.nodes[0], inputs.iter().flat_map(Datum::shape).copied().collect());
+        let (mut instance, compiler) = (self.instance(&key, segment, plans, inputs)?, &self.engine.compiler);
+        let ports = Ports::new(
+            (segment, &instance.plan),
+            &instance.sizes,
+            inputs,
+            &self.destinations,
+            self.workspace,
+        )?;
+        if let Some(profile) = &mut self.profile {
+            if !profile.timed.contains_key(&key) {
+                let placed =
+                    Placed { plan: &instance.plan, frame: &ports.frame, workspace: self.workspace, compiler };
+                // SAFETY: the ports were made for this plan and these sizes, and are freed in stream order.
+                profile.timed.insert(key.clone(), unsafe { timing::profile(placed, &mut instance.sizes)? });
+            }
+            profile.steps.extend_from_slice(&profile.timed[&key]);
         }
-        Ok(Datum::Device(DeviceTensor::new(ty.dtype, &[&[items.len()][..], &shape].concat(), memory)))
+        // SAFETY: the same.
+        unsafe { instance.launch(ports.frame, self.workspace, compiler)? };
+        self.instances.put(key, instance);
+        Ok(ports.outputs)
+    }
+}
+
+impl Machine for Run<'_> {
+    type Prepared = Stage;
+    type Datum = Datum;
+
+    fn run(&mut self, segment: &Segment, stage: &Stage, inputs: Vec<Datum>) -> Result<Vec<Datum>> {
+        match stage {
+            Stage::Host => self.evaluate(segment, &inputs),
+            Stage::Device(plans) => self.launch(segment, plans, &inputs),
+        }
+    }
+
+    fn number(&mut self, node: &Node, datum: &Datum) -> Result<i64> {
+        self.on_host(node, &[datum], |tensors| Ok(tensors[0].to_i64s()[0]))
+    }
+
+    fn shape<'a>(&self, datum: &'a Datum) -> &'a [usize] {
+        datum.shape()
+    }
+
+    fn stack(&mut self, items: &[Datum], dtype: DType, shape: &[usize]) -> Result<Datum> {
+        let stacked = self.workspace.allocate_tensor(dtype, shape)?;
+        for (index, item) in items.iter().enumerate() {
+            // SAFETY: the tensor has room for every item, and is freed in stream order.
+            unsafe { self.workspace.write(stacked.address() + (index * item.byte_count()) as u64, item)? };
+        }
+        Ok(stacked.into())
     }
 }

@@ -219,6 +219,30 @@ pub fn reductions() -> Example {
     })
 }
 
+/// Extents that are computed with, and decide slices, ranges and pads.
+pub fn shapes_as_data() -> Example {
+    Example::new(|s| {
+        let x = s.b.input("x", DType::F32, &[None, None])?;
+        let numbers = s.numbers(&[5, 12], 1.0);
+        s.inputs.push(numbers);
+        let (shape, rows, cols) = (s.b.op(Op::Shape, &[x])?, s.b.extent(x, 0)?, s.b.extent(x, 1)?);
+        let (zero, one) = (s.b.int(0), s.b.int(1));
+        let (pairs, positions) = (s.input(&[3, 2])?, s.b.op(Op::Range, &[zero, cols, one])?);
+        let (shape, count) = (s.b.cast(shape, DType::F32)?, s.b.cast(rows, DType::F32)?);
+        let (table, last_row) = (s.weight(&[64, 8], 8), s.b.sub(rows, one)?);
+        let results = [
+            s.b.mul(pairs, shape)?,
+            s.b.div(x, count)?,
+            s.b.op(Op::Gather { axis: 0 }, &[table, positions])?,
+            s.b.op(Op::Gather { axis: 0 }, &[x, last_row])?,
+            s.b.mul(positions, rows)?,
+            shape,
+        ];
+        results.into_iter().for_each(|result| s.output("result", result));
+        Ok(())
+    })
+}
+
 pub fn sampling_and_indexing() -> Example {
     Example::new(|s| {
         let (x, grid, offsets) =

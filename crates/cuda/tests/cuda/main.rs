@@ -4,4 +4,5 @@ mod graphs;
 mod on_gpu;
 mod planning;
 mod random_graphs;
+mod runners;
 mod with_nvrtc;

@@ -4,10 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use rayon::prelude::*;
-use umiak_cuda::{Options, Session, Target, Tuning, planned_kernels};
+use umiak_cuda::{Cuda, Tuning, planned_kernels};
+use umiak_gpu::Properties;
 use umiak_ir::*;
+use umiak_runtime::{Buffer, Datum, DeviceBuffer, DeviceTensor, Place, Runner};
 
 use crate::graphs::{self, Example, window};
+use crate::runners::{runner, runner_of_rank, runner_with};
 
 /// How far a float may be from the CPU's, as a share of its tensor's largest magnitude.
 const FP32_TOLERANCE: f64 = 2e-5;
@@ -33,21 +36,19 @@ fn differences(graph: &Graph, found: &[Tensor], expected: &[Tensor], tolerance: 
     graph.outputs().iter().zip(found).zip(expected).filter_map(difference).collect()
 }
 
-fn assert_agrees(session: &Session, graph: &Graph, inputs: &[Tensor], tolerance: f64) {
+fn assert_agrees(session: &Runner, graph: &Graph, inputs: &[Tensor], tolerance: f64) {
     let expected = Evaluator::new(graph.clone()).run(inputs).unwrap();
     assert_eq!(differences(graph, &session.run(inputs).unwrap(), &expected, tolerance), [""; 0]);
 }
 
-/// Runs every variant of every step twice: launched one by one, then replayed as a graph.
+/// Runs every variant of every step three times: launched one by one, and at last as a CUDA graph.
 fn check_all_variants(example: Example, tolerance: f64) {
     let expected = Evaluator::new(example.graph.clone()).run(&example.inputs).unwrap();
-    let planned = planned_kernels(&example.graph, &example.shapes(), Target::H100).unwrap();
+    let planned = planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap();
     let ranks: Vec<_> = (0..planned.iter().map(|kernel| kernel.sources.len()).max().unwrap()).collect();
     let check = |&rank: &usize| {
-        let session =
-            Session::new(&example.graph, &Options { tuning: Tuning::Nth(rank), ..Options::default() })
-                .unwrap();
-        let outputs = [(); 2].map(|()| session.run(&example.inputs).unwrap());
+        let session = runner_of_rank(rank, &example.graph);
+        let outputs = [(); 3].map(|()| session.run(&example.inputs).unwrap());
         let found =
             outputs.iter().flat_map(|outputs| differences(&example.graph, outputs, &expected, tolerance));
         found.map(|difference| format!("variant {rank}, {difference}")).collect::<Vec<_>>()
@@ -93,6 +94,19 @@ fn sampling_and_indexing() {
     check_all_variants(graphs::sampling_and_indexing(), FP32_TOLERANCE);
 }
 
+#[test]
+#[ignore = "needs a GPU"]
+fn extents_as_data_follow_the_input() {
+    let mut example = graphs::shapes_as_data();
+    let session = runner(&example.graph);
+    for (rows, cols) in [(5, 12), (1, 64), (7, 3), (5, 12)] {
+        example.inputs[0] = Tensor::new(&[rows, cols], (0..rows * cols).map(|x| x as f32).collect());
+        assert_agrees(&session, &example.graph, &example.inputs, FP32_TOLERANCE);
+    }
+    example.inputs[0] = Tensor::zeros(DType::F32, &[2, 65]);
+    assert!(session.run(&example.inputs).unwrap_err().to_string().contains("index 64"));
+}
+
 fn any_size_network() -> Graph {
     let example = Example::new(|s| {
         let x = s.b.input("x", DType::F32, &[None, Some(3), None, None])?;
@@ -111,17 +125,17 @@ fn random_image(random: &mut fastrand::Rng) -> [Tensor; 1] {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn threads_share_a_session_whose_plans_keep_being_evicted() {
+fn threads_share_a_session_whose_sizes_keep_being_evicted() {
     let graph = any_size_network();
-    let options = Options { plan_cache_bytes: 100 << 10, tuning: Tuning::Timed, ..Options::default() };
-    let session = Session::new(&graph, &options).unwrap();
+    let session =
+        runner_with(&Cuda { most_bound_steps: 12, tuning: Some(Tuning::Timed), ..Cuda::DEFAULT }, &graph);
     std::thread::scope(|scope| {
         for seed in 0..4 {
             let (session, graph, mut random) = (&session, &graph, fastrand::Rng::with_seed(seed / 2));
             scope.spawn(move || {
                 for _ in 0..20 {
                     let inputs = random_image(&mut random);
-                    (0..3).for_each(|_| assert_agrees(session, graph, &inputs, FP16_TOLERANCE));
+                    (0..4).for_each(|_| assert_agrees(session, graph, &inputs, FP16_TOLERANCE));
                 }
             });
         }
@@ -131,16 +145,17 @@ fn threads_share_a_session_whose_plans_keep_being_evicted() {
 #[test]
 #[ignore = "needs a GPU"]
 fn tensors_can_stay_on_the_device() {
-    let session = Session::new(&any_size_network(), &Options::default()).unwrap();
+    let session = runner(&any_size_network());
     let inputs = random_image(&mut fastrand::Rng::with_seed(1));
-    let outputs = session.run_on_device(&[session.upload(&inputs[0]).unwrap()]).unwrap();
+    let outputs = session.run_to(&[session.upload(&inputs[0]).unwrap()], Place::Device).unwrap();
+    assert!(matches!(outputs[0], Datum::Device(_)));
     assert_eq!(session.download(&outputs[0]).unwrap(), session.run(&inputs).unwrap()[0]);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn copies_of_any_length_arrive_whole() {
-    let session = Session::new(&any_size_network(), &Options::default()).unwrap();
+    let session = runner(&any_size_network());
     let mut random = fastrand::Rng::with_seed(3);
     for length in (0..26).flat_map(|power| [(1 << power) + 1, 1 << power, (1 << power) - 1]) {
         let mut bytes = vec![0u8; length];
@@ -154,13 +169,13 @@ fn copies_of_any_length_arrive_whole() {
 #[ignore = "needs a GPU"]
 fn a_damaged_cache_is_rebuilt() {
     let (graph, folder) = (any_size_network(), tempfile::tempdir().unwrap());
-    let options = Options { cache_folder: Some(folder.path().into()), ..Options::default() };
+    let cuda = Cuda { cache_folder: Some(folder.path().into()), ..Cuda::DEFAULT };
     let inputs = random_image(&mut fastrand::Rng::with_seed(2));
     let entries = || Vec::from_iter(folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path()));
-    assert_agrees(&Session::new(&graph, &options).unwrap(), &graph, &inputs, FP16_TOLERANCE);
+    assert_agrees(&runner_with(&cuda, &graph), &graph, &inputs, FP16_TOLERANCE);
     entries().iter().for_each(|path| std::fs::write(path, [7; 100]).unwrap());
-    assert_agrees(&Session::new(&graph, &options).unwrap(), &graph, &inputs, FP16_TOLERANCE);
-    assert!(entries().len() >= 3 && entries().iter().all(|path| path.metadata().unwrap().len() > 100));
+    assert_agrees(&runner_with(&cuda, &graph), &graph, &inputs, FP16_TOLERANCE);
+    assert!(entries().iter().filter(|path| path.metadata().unwrap().len() > 100).count() >= 3);
 }
 
 #[test]
@@ -173,7 +188,7 @@ fn an_index_out_of_range_is_an_error_that_leaves_the_session_usable() {
         s.output("rows", rows);
         Ok(())
     });
-    let session = Session::new(&example.graph, &Options::default()).unwrap();
+    let session = runner(&example.graph);
     let error = session.run(&[example.inputs[0].clone(), Tensor::vector(&[3i64, -11])]).unwrap_err();
     assert!(error.to_string().starts_with("embedding") && error.to_string().contains("index -11"), "{error}");
     assert_agrees(&session, &example.graph, &example.inputs, 0.0);
@@ -193,7 +208,7 @@ fn running_out_of_memory_is_an_error_that_leaves_the_session_usable() {
         }
         Ok(())
     });
-    let session = Session::new(&example.graph, &Options::default()).unwrap();
+    let session = runner(&example.graph);
     let small = [Tensor::vector(&[1.5f32; 8])];
     assert_agrees(&session, &example.graph, &small, 0.0);
     let error = session.run(&[Tensor::zeros(DType::F32, &[45_000])]).unwrap_err();
@@ -214,11 +229,119 @@ fn a_loop_runs_its_body_on_the_gpu_and_can_be_interrupted() {
         results.into_iter().for_each(|result| s.output("result", result));
         Ok(())
     });
-    let session = Session::new(&example.graph, &Options::default()).unwrap();
+    let session = runner(&example.graph);
     assert_agrees(&session, &example.graph, &example.inputs, FP32_TOLERANCE);
-    assert_eq!(session.profile(&example.inputs).unwrap().iter().filter(|step| step.products > 0).count(), 5);
+    let profile = session.with_context(|context| context.profile(&example.inputs)).unwrap();
+    assert_eq!(profile.iter().filter(|step| step.products > 0).count(), 5);
 
     let endless = [example.inputs[0].clone(), Tensor::scalar(i64::MAX)];
     let error = interrupt::watching(Arc::new(AtomicBool::new(true)), || session.run(&endless)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Interrupted);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn equal_calls_give_equal_bits_whatever_has_been_compiled() {
+    let example = Example::new(|s| {
+        let x = s.b.input("x", DType::F32, &[None, Some(3), None, None])?;
+        let y = s.conv(x, 96, window(3, 2, 1, 1), 1)?;
+        let y = s.conv(y, 96, window(5, 1, 1, 2), 96)?;
+        let y = s.b.activation(Activation::HardSwish, y)?;
+        let y = s.conv(y, 256, window(1, 1, 1, 0), 1)?;
+        let y = s.residual_block(y)?;
+        s.output("y", y);
+        Ok(())
+    });
+    let mut random = fastrand::Rng::with_seed(4);
+    let feeds = [8, 400, 24, 160, 64, 250]
+        .map(|side| [Tensor::new(&[1, 3, side, side], (0..3 * side * side).map(|_| random.f32()).collect())]);
+    for graph in [example.graph.clone(), example.in_half().graph] {
+        // With an empty cache, all sizes but the first start on stand-ins.
+        let folder = tempfile::tempdir().unwrap();
+        let cuda = Cuda { cache_folder: Some(folder.path().into()), ..Cuda::DEFAULT };
+        let session = runner_with(&cuda, &graph);
+        let early = feeds.each_ref().map(|feed| session.run(feed).unwrap());
+        feeds.par_iter().zip(&early).for_each(|(feed, early)| {
+            assert!(runner_with(&cuda, &graph).run(feed).unwrap() == *early, "{:?}", feed[0].shape());
+            assert!((0..3).all(|_| session.run(feed).unwrap() == *early), "{:?}", feed[0].shape());
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_replayed_graph_follows_its_inputs_and_outputs_to_any_address() {
+    let graph = any_size_network();
+    let (session, image) = (runner(&graph), random_image(&mut fastrand::Rng::with_seed(6)));
+    let expected = session.run(&image).unwrap().remove(0);
+    let size = expected.bytes().len();
+    for offset in [0, 0, 0, 16, 4, 256] {
+        let upload = |bytes: Vec<u8>| match session.upload(&Tensor::vector(&bytes)).unwrap() {
+            Datum::Device(tensor) => tensor,
+            Datum::Host(_) => panic!("an upload stayed on the host"),
+        };
+        let (from, to) =
+            (upload([&vec![0; offset], &image[0].bytes()[..]].concat()), upload(vec![7; offset + size + 8]));
+        let [from_address, to_address] = [&from, &to].map(|tensor| tensor.address() + offset as u64);
+        // SAFETY: both lie within tensors that outlive the run.
+        let (input, buffer) = unsafe {
+            let input =
+                DeviceTensor::new(DType::F32, image[0].shape(), from_address, 0, from.owner().clone());
+            (input, DeviceBuffer::new(to_address, size, 0))
+        };
+        assert_eq!(
+            session.run_into(&[input.into()], &mut [Buffer::Device(buffer)]).unwrap(),
+            [expected.shape()]
+        );
+        let written = session.download(&to.into()).unwrap();
+        assert!(
+            written.bytes()[..] == [&vec![7; offset], &expected.bytes()[..], &[7; 8]].concat(),
+            "at {offset}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_overflow_that_a_later_layer_hides_names_its_operator() {
+    let example = Example::new(|s| {
+        let x = s.input(&[64, 64])?;
+        s.b.set_origin(Origin { operator: "first".into(), ..Origin::default() });
+        let weight = s.b.tensor(Tensor::new(&[64, 64], vec![1f32; 64 * 64]));
+        let y = s.b.op(Op::MatMul, &[x, weight])?;
+        s.b.set_origin(Origin { operator: "second".into(), ..Origin::default() });
+        let y = s.b.op(Op::MatMul, &[y, weight])?;
+        let y = s.b.activation(Activation::Sigmoid, y)?;
+        s.output("y", y);
+        Ok(())
+    });
+    let example = example.in_half();
+    let session = runner(&example.graph);
+    for (value, operator) in [(2e3f32, "first"), (1e5, "")] {
+        let error = session.run(&[Tensor::new(&[64, 64], vec![value; 64 * 64])]).unwrap_err();
+        assert!(error.kind() == ErrorKind::Overflow && error.to_string().starts_with(operator), "{error}");
+        assert_eq!(
+            session.run(&[Tensor::zeros(DType::F32, &[64, 64])]).unwrap()[0].uniform_value(),
+            Some(0.5)
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_sequence_that_is_longer_than_its_tensor_is_an_error() {
+    let example = Example::new(|s| {
+        let operands = [
+            s.input(&[6, 2, 8])?,
+            s.weight(&[1, 8, 8], 8),
+            s.weight(&[1, 8, 8], 8),
+            s.weight(&[1, 16], 8),
+            s.weight(&[1, 2, 8], 8),
+            s.given(Tensor::vector(&[6i64, 7]))?,
+        ];
+        let y = s.b.op(Op::Rnn { cell: Cell::Relu, direction: Direction::Forward }, &operands)?;
+        s.output("y", y);
+        Ok(())
+    });
+    assert!(runner(&example.graph).run(&example.inputs).unwrap_err().to_string().contains("index 7"));
 }

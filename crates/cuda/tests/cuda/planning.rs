@@ -1,13 +1,16 @@
 //! Which kernels a graph becomes.
 
-use umiak_cuda::{Target, planned_kernels};
+use umiak_cuda::{Cuda, planned_kernels, plans_needed};
+use umiak_gpu::Properties;
 use umiak_ir::*;
+use umiak_random_graphs::{Case, Style, seeds};
+use umiak_runtime::{Backend, Settings};
 
 use crate::graphs::{Example, window};
 
 /// The kind of each kernel, with one name for both GEMMs.
 fn kernels(example: &Example) -> Vec<&'static str> {
-    let planned = planned_kernels(&example.graph, &example.shapes(), Target::H100).unwrap();
+    let planned = planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap();
     planned.iter().map(|kernel| if kernel.name.starts_with("gemm") { "gemm" } else { kernel.name }).collect()
 }
 
@@ -84,7 +87,7 @@ fn quantized_layers_multiply_and_store_int8() {
         Ok(())
     });
     assert_eq!(kernels(&example), ["pointwise", "gemm", "gemm"]);
-    let planned = planned_kernels(&example.graph, &example.shapes(), Target::H100).unwrap();
+    let planned = planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap();
     assert!(planned[1..].iter().all(|kernel| kernel.sources[0].contains("typedef i8 Element;")));
     assert!(planned[1].sources[0].contains("pack.set_quantized"));
 }
@@ -100,13 +103,13 @@ fn of_two_summed_layers_the_quantized_one_is_stored() {
         let sum = s.b.add(main, shortcut)?;
         s.image_output("y", sum)
     });
-    let planned = planned_kernels(&example.graph, &example.shapes(), Target::H100).unwrap();
+    let planned = planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap();
     assert_eq!(planned.len(), 3);
     assert!(planned[1].sources[0].contains("pack.set_quantized"));
 }
 
-#[test]
-fn another_input_size_needs_no_other_source() {
+/// The kinds of layer that an OCR model has.
+fn any_size_network() -> Graph {
     let example = Example::new(|s| {
         let x = s.b.input("x", DType::F32, &[None, Some(3), None, None])?;
         let y = s.conv(x, 32, window(3, 2, 1, 1), 1)?;
@@ -118,8 +121,38 @@ fn another_input_size_needs_no_other_source() {
         let y = s.residual_block(y)?;
         s.image_output("y", y)
     });
-    let graph = example.in_half().graph;
-    let plan = |shape: [usize; 4]| planned_kernels(&graph, &[shape.to_vec()], Target::H100).unwrap();
+    example.in_half().graph
+}
+
+#[test]
+fn one_plan_serves_every_batch_and_image_size() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let shapes = |_| vec![vec![random.usize(1..9), 3, random.usize(8..700), random.usize(8..700)]];
+    assert_eq!(
+        plans_needed(&any_size_network(), &Vec::from_iter((0..200).map(shapes)), Properties::H100).unwrap(),
+        1
+    );
+}
+
+#[test]
+fn the_schedule_shows_which_operators_share_a_kernel() {
+    let example = Example::new(|s| {
+        let x = s.b.input("x", DType::F32, &[None, Some(8), None, None])?;
+        s.b.set_origin(Origin { operator: "conv2d".into(), output: "a".into(), ..Origin::default() });
+        let y = s.conv(x, 8, window(3, 1, 1, 1), 1)?;
+        s.b.set_origin(Origin { operator: "relu".into(), output: "b".into(), ..Origin::default() });
+        let y = s.b.activation(Activation::Relu, y)?;
+        s.output("y", y);
+        Ok(())
+    });
+    let text = Cuda::DEFAULT.schedule(&example.graph, &Settings::default()).unwrap();
+    assert!(text.contains("2. GEMM 3x3, channels-last: conv2d a + relu b\n"), "{text}");
+}
+
+#[test]
+fn another_input_size_needs_no_other_source() {
+    let graph = any_size_network();
+    let plan = |shape: [usize; 4]| planned_kernels(&graph, &[shape.to_vec()], Properties::H100).unwrap();
     let first = plan([1, 3, 48, 320]);
     for shape in [[1, 3, 47, 101], [6, 3, 640, 480]] {
         for (before, now) in first.iter().zip(plan(shape)) {
@@ -145,7 +178,7 @@ fn names_from_the_model_stay_out_of_the_kernels() {
         s.output("injected", y);
         Ok(())
     });
-    let planned = planned_kernels(&example.graph, &[vec![8]], Target::H100).unwrap();
+    let planned = planned_kernels(&example.graph, &[vec![8]], Properties::H100).unwrap();
     assert!(!planned[0].sources[0].contains("injected"));
 }
 
@@ -153,9 +186,45 @@ fn names_from_the_model_stay_out_of_the_kernels() {
 fn a_tensor_past_the_limit_is_refused() {
     let example = Example::new(|s| {
         let x = s.b.input("x", DType::F32, &[None])?;
-        s.output("y", x);
+        let y = s.b.add(x, x)?;
+        s.output("y", y);
         Ok(())
     });
-    let refusal = planned_kernels(&example.graph, &[vec![1 << 31]], Target::H100).err().unwrap();
+    let refusal = planned_kernels(&example.graph, &[vec![1 << 31]], Properties::H100).err().unwrap();
     assert!(refusal.to_string().contains("limit of 2^31 elements"), "{refusal}");
+}
+
+#[test]
+fn embeddings_of_positions_and_of_one_segment_are_views() {
+    let example = Example::new(|s| {
+        let x = s.b.input("x", DType::F32, &[None, None, Some(8)])?;
+        let (rows, cols, zero, one) = (s.b.extent(x, 0)?, s.b.extent(x, 1)?, s.b.int(0), s.b.int(1));
+        let (table, positions) = (s.weight(&[64, 8], 8), s.b.op(Op::Range, &[zero, cols, one])?);
+        let shape = [s.b.unsqueeze(rows, &[0])?, s.b.unsqueeze(cols, &[0])?];
+        let shape = s.b.concat(&shape, 0)?;
+        let segments = s.b.op(Op::Expand, &[one, shape])?;
+        let mut sum = x;
+        for indices in [positions, segments] {
+            let rows = s.b.op(Op::Gather { axis: 0 }, &[table, indices])?;
+            sum = s.b.add(sum, rows)?;
+        }
+        s.output("y", sum);
+        Ok(())
+    });
+    let planned = planned_kernels(&example.graph, &[vec![2, 9, 8]], Properties::H100).unwrap();
+    assert_eq!(Vec::from_iter(planned.iter().map(|kernel| kernel.name)), ["pointwise"]);
+}
+
+#[test]
+fn every_variant_of_a_random_graph_has_a_source() {
+    let mut planned = 0;
+    for seed in seeds(300) {
+        let case = Case::new(if seed % 10 == 0 { Style::Layers } else { Style::Mixed }, seed);
+        let shapes: Vec<_> = case.feed.iter().map(|input| input.shape().to_vec()).collect();
+        match planned_kernels(&case.graph, &shapes, Properties::H100) {
+            Ok(_) => planned += 1,
+            Err(error) => assert!(error.to_string().starts_with("the graph "), "seed {seed}: {error}"),
+        }
+    }
+    assert!(planned > 150, "{planned}");
 }

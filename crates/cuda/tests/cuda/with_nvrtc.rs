@@ -1,15 +1,16 @@
 //! Generated kernels compile, which takes NVRTC but no GPU.
 
-use umiak_cuda::{Target, compile_kernel, planned_kernels};
+use umiak_cuda::planned_kernels;
+use umiak_gpu::{Properties, nvrtc};
 
 use crate::graphs::{self, Example};
 
 /// Compiles one kernel of each kind, or with `each_step`, the first choice for every step.
-fn compile(example: &Example, target: Target, each_step: bool) {
-    let mut kernels = planned_kernels(&example.graph, &example.shapes(), target).unwrap();
+fn compile(example: &Example, gpu: Properties, each_step: bool) {
+    let mut kernels = planned_kernels(&example.graph, &example.shapes(), gpu).unwrap();
     kernels.sort_by(|a, b| (a.name, &a.sources[0]).cmp(&(b.name, &b.sources[0])));
     kernels.dedup_by(|a, b| if each_step { a.sources[0] == b.sources[0] } else { a.name == b.name });
-    let compile = |source: &String| compile_kernel(source, target).err().map(|error| error.to_string());
+    let compile = |source: &String| nvrtc::compile(source, gpu).err().map(|error| error.to_string());
     let failures: Vec<_> = kernels
         .iter()
         .filter_map(|kernel| Some(format!("{}: {}", kernel.name, compile(&kernel.sources[0])?)))
@@ -23,14 +24,14 @@ fn layers_compile_for_hopper() {
     for example in
         [graphs::convolutions().in_half(), graphs::int8_convolutions(), graphs::transformers().in_half()]
     {
-        compile(&example, Target::H100, false);
+        compile(&example, Properties::H100, false);
     }
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
 fn layers_compile_for_the_oldest_gpus() {
-    let turing = Target { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
+    let turing = Properties { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
     compile(&graphs::int8_convolutions(), turing, false);
     compile(&graphs::transformers().in_half(), turing, false);
 }
@@ -38,8 +39,9 @@ fn layers_compile_for_the_oldest_gpus() {
 #[test]
 #[ignore = "needs NVRTC"]
 fn all_other_kernels_compile() {
-    compile(&graphs::reductions(), Target::H100, true);
-    compile(&graphs::sampling_and_indexing(), Target::H100, true);
+    compile(&graphs::reductions(), Properties::H100, true);
+    compile(&graphs::shapes_as_data(), Properties::H100, true);
+    compile(&graphs::sampling_and_indexing(), Properties::H100, true);
 }
 
 /// Wide tiles are at the limit of the registers, which only the compiler checks.
@@ -54,10 +56,10 @@ fn every_wide_tile_compiles() {
     });
     let example = example.in_half();
     let mut sources =
-        planned_kernels(&example.graph, &example.shapes(), Target::H100).unwrap().remove(1).sources;
+        planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap().remove(1).sources;
     sources.retain(|source| [128, 192, 256].iter().any(|width| source.contains(&format!("m64n{width}k16"))));
     sources.sort();
     sources.dedup();
     assert!(sources.len() >= 6);
-    sources.iter().for_each(|source| drop(compile_kernel(source, Target::H100).unwrap()));
+    sources.iter().for_each(|source| drop(nvrtc::compile(source, Properties::H100).unwrap()));
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use umiak_ir::{Graph, Node, Op, Origin, Role, Value};
 
 use crate::expression::{Expression, Sink};
@@ -65,7 +65,20 @@ impl<'a> State<'a> {
         for (position, &value) in self.region.segment.outputs.iter().enumerate() {
             outputs.push(self.output(position, value));
         }
+        self.drop_unread_ranges();
         Schedule { tasks: self.tasks, storage: self.storage, outputs }
+    }
+
+    /// A gather that has become a slice leaves its indices unread.
+    fn drop_unread_ranges(&mut self) {
+        let read: FxHashSet<_> = self.tasks.iter().flat_map(Task::reads).map(|view| view.buffer).collect();
+        let is_unread = |buffer| {
+            matches!(buffer, Buffer::Working(index) if self.storage.working[index].home == Home::Arena)
+                && !read.contains(&buffer)
+        };
+        self.tasks.retain(|task| {
+            !(matches!(task.work, Work::Operator(Op::Range)) && is_unread(task.sink.destination.buffer))
+        });
     }
 
     /// An output is written where the caller wants it, unless it is only a part of a buffer or has another home.

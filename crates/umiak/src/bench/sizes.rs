@@ -9,6 +9,8 @@ use umiak_runtime::Compiled;
 use super::{Latency, host_bytes, milliseconds, timed_run};
 use crate::{TensorInfo, samples};
 
+const REPETITIONS: usize = 3;
+
 /// Each extent of the named input is `least + k * step`, up to `most`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct SizeRange {
@@ -21,7 +23,7 @@ pub(crate) struct SizeRange {
 #[derive(Serialize)]
 pub(crate) struct SizeReport {
     pub calls: usize,
-    /// How much longer a call takes than its immediate repetition.
+    /// How much longer a call takes than the fastest of its next repetitions, of which the last replays a CUDA graph.
     pub extra: Latency,
     pub most_extra_ms: f64,
     /// Memory in use after each tenth of the calls.
@@ -78,8 +80,9 @@ pub(super) fn measure(
             shapes[position] = range.draw(&mut fastrand::Rng::with_seed(call as u64));
         }
         let inputs = samples::with_shapes(graph, &shapes, 0)?;
-        let (first, again) = (timed_run(compiled, &inputs)?, timed_run(compiled, &inputs)?);
-        extras.push(first.saturating_sub(again));
+        let first = timed_run(compiled, &inputs)?;
+        let again = (0..REPETITIONS).map(|_| timed_run(compiled, &inputs)).collect::<Result<Vec<_>>>()?;
+        extras.push(first.saturating_sub(again.into_iter().min().unwrap_or(first)));
         if call.is_multiple_of(calls.div_ceil(10)) {
             host.extend(host_bytes("VmRSS"));
             device.extend(compiled.runner().executable().device_memory()?.map(|memory| memory.now));

@@ -1,0 +1,89 @@
+//! Writes the source and the arguments of a step's kernel. Sizes stay symbolic, so this runs inside a trace.
+
+mod chain;
+mod emitter;
+mod functions;
+mod gemm;
+mod indexing;
+mod layers;
+mod map;
+mod matrix;
+mod moves;
+mod range;
+mod reductions;
+mod sampling;
+mod selection;
+
+use umiak_gpu::Properties;
+use umiak_ir::{Op, Result};
+
+use crate::launch::Launch;
+use crate::step::{Kernel, Step};
+use crate::variants::Variant;
+use emitter::Emitter;
+
+/// What kernels are written for.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub gpu: Properties,
+    /// Whether they report an FP16 result that is out of range.
+    pub checks_overflow: bool,
+}
+
+pub fn emit(step: &Step, variant: Variant, target: Target) -> Result<Launch> {
+    let e = Emitter::new(target.checks_overflow && !step.fills_constant());
+    Ok(match (&step.work, variant) {
+        (Kernel::Gemm(gemm), Variant::Hopper(tiling)) => gemm::hopper(e, step, gemm, tiling, target.gpu)?,
+        (Kernel::Gemm(gemm), Variant::Warps(tiling)) => gemm::warps(e, step, gemm, tiling),
+        (Kernel::Depthwise { plane, .. }, Variant::Depthwise(tile)) => {
+            layers::depthwise(e, step, plane, tile)
+        }
+        (&Kernel::Attention { scale, depth }, Variant::Attention { warps, keys }) => {
+            layers::attention(e, step, scale, depth, [warps, keys])
+        }
+        (Kernel::Gemm(_) | Kernel::Depthwise { .. } | Kernel::Attention { .. }, _) => {
+            unreachable!("{variant:?} is no variant of {}", step.work)
+        }
+        (Kernel::Pointwise, _) => moves::pointwise(e, step),
+        (Kernel::Literal, _) => moves::literal(e, step),
+        (Kernel::Stage(staging), _) => gemm::stage(e, step, staging),
+        (Kernel::PackFilters(packing), _) => gemm::pack_filters(e, step, packing),
+        (Kernel::SampleTaps { window, offset_groups }, _) => sampling::taps(e, step, window, *offset_groups),
+        (Kernel::Scatter { op, claims }, _) => indexing::scatter(e, step, op, *claims)?,
+        (Kernel::Operator(op), _) => operator(e, step, op, target.gpu)?,
+    })
+}
+
+fn operator(e: Emitter, step: &Step, op: &Op, gpu: Properties) -> Result<Launch> {
+    Ok(match op {
+        Op::Concat { axis } => moves::concat(e, step, *axis),
+        Op::Pad(mode) => moves::pad(e, step, *mode),
+        Op::Gather { .. } | Op::GatherElements { .. } | Op::GatherNd => indexing::gather(e, step, op)?,
+        Op::OneHot(_) => indexing::one_hot(e, step),
+        Op::Range => indexing::range(e, step),
+        Op::TopK { axis, largest } => selection::top_k(e, step, *axis, *largest),
+        Op::Nms(settings) => selection::nms(e, step, settings),
+
+        Op::Reduce { kind, axes, .. } => reductions::reduce(e, step, *kind, axes, gpu),
+        Op::ArgExtreme { largest, axis, .. } => reductions::arg_extreme(e, step, *largest, *axis, gpu),
+        Op::CumSum { axis, exclusive, reverse } => reductions::cumsum(e, step, *axis, *exclusive, *reverse),
+        Op::Softmax { axis } | Op::LogSoftmax { axis } => reductions::softmax(e, step, op, *axis),
+        Op::LayerNorm { axis, epsilon } | Op::RmsNorm { axis, epsilon } => {
+            reductions::layer_norm(e, step, op, *axis, *epsilon)
+        }
+        Op::GroupNorm { groups, epsilon } => reductions::group_norm(e, step, op, *groups, *epsilon),
+
+        Op::MatMul => layers::direct_product(e, step),
+        Op::Conv { window, groups } => layers::direct_convolution(e, step, window, *groups, false),
+        Op::ConvTranspose { window, groups, .. } => {
+            layers::direct_convolution(e, step, window, *groups, true)
+        }
+        Op::Rnn { cell, direction } => layers::recurrent(e, step, *cell, *direction),
+        Op::Pool { kind, window, .. } => sampling::pool(e, step, *kind, Some(window)),
+        Op::AdaptivePool { kind, .. } => sampling::pool(e, step, *kind, None),
+        Op::Resize { interpolation, coordinates } => sampling::resize(e, step, *interpolation, *coordinates)?,
+        Op::GridSample(settings) => sampling::grid_sample(e, step, settings),
+        Op::RoiAlign(settings) => sampling::roi_align(e, step, settings),
+        _ => unreachable!("{} was selected, but has no kernel", op.name()),
+    })
+}

@@ -1,0 +1,118 @@
+//! A plan that is bound to one input size, and its CUDA graph.
+
+use std::sync::Arc;
+
+use umiak_gpu::CudaGraph;
+use umiak_ir::Result;
+use umiak_schedule::Sizes;
+
+use super::loaded_plan::{Frame, LoadedPlan, Placed};
+use super::loaded_step::{Bound, Compiler};
+use super::workspace::Workspace;
+
+/// Building a graph costs about as much as it saves in this many runs, which a size that seldom recurs never repays.
+const RUNS_BEFORE_GRAPH: usize = 2;
+
+pub struct Instance {
+    pub plan: Arc<LoadedPlan>,
+    /// What entered the segment.
+    pub entered: Sizes,
+    /// The same, with the values of the plan's sizes.
+    pub sizes: Sizes,
+    /// Whether the steps are bound to those sizes yet.
+    is_bound: bool,
+    frame: Frame,
+    /// One for each step, once it has run.
+    steps: Vec<Bound>,
+    /// If any step is a stand-in, how many jobs the background had finished before that was settled.
+    stand_ins_since: Option<usize>,
+    runs: usize,
+    graph: Option<CudaGraph>,
+}
+
+impl Instance {
+    /// An `earlier` instance of the same plan hands on its graph. So a loop that slices by its counter updates a few
+    /// nodes in each iteration.
+    pub fn new(plan: Arc<LoadedPlan>, entered: Sizes, sizes: Sizes, earlier: Option<Self>) -> Self {
+        match earlier.filter(|earlier| Arc::ptr_eq(&earlier.plan, &plan)) {
+            Some(earlier) => Self { entered, sizes, is_bound: false, ..earlier },
+            None => {
+                let (frame, steps, stand_ins_since, runs, graph) = Default::default();
+                Self { plan, entered, sizes, is_bound: false, frame, steps, stand_ins_since, runs, graph }
+            }
+        }
+    }
+
+    pub fn frame(&self) -> &Frame {
+        &self.frame
+    }
+
+    pub fn steps(&self) -> &[Bound] {
+        &self.steps
+    }
+
+    /// Queues all steps. If this fails, the instance must be dropped.
+    ///
+    /// # Safety
+    /// `frame` must hold the memory that the plan needs at these sizes, and the workspace must retain the plan.
+    pub unsafe fn launch(&mut self, frame: Frame, workspace: &Workspace, compiler: &Compiler) -> Result<()> {
+        let finished_jobs = compiler.background.finished_jobs();
+        let chooses_anew = !self.is_bound || self.stand_ins_since.is_some_and(|since| since != finished_jobs);
+        let (arena_moved, ports_moved) = (frame.arena != self.frame.arena, frame != self.frame);
+        let wants_graph = self.runs >= RUNS_BEFORE_GRAPH && self.plan.steps.len() > 1;
+        let placed = Placed { plan: &self.plan, frame: &frame, workspace, compiler };
+        if chooses_anew {
+            self.stand_ins_since = None;
+        }
+        let is_replay = wants_graph && !chooses_anew && !ports_moved;
+        for (index, step) in self.plan.steps.iter().enumerate().take_while(|_| !is_replay) {
+            if chooses_anew || arena_moved || (ports_moved && step.uses_ports) {
+                let variant = if chooses_anew {
+                    let wanted = step.wanted(&self.sizes, compiler);
+                    let available = step.available(wanted, &self.sizes, compiler);
+                    if available != wanted {
+                        self.stand_ins_since = Some(finished_jobs);
+                    }
+                    available
+                } else {
+                    self.steps[index].variant
+                };
+                let bound = placed.bind(index, variant, &mut self.sizes)?;
+                replace(&mut self.steps, &mut self.graph, index, bound)?;
+            }
+            // Each kernel is queued as soon as it is bound, so the GPU works while the host binds the rest.
+            if !wants_graph {
+                // SAFETY: the arguments were bound to the frame, which the caller vouches for.
+                unsafe { workspace.stream.launch(self.steps[index].call())? };
+            }
+        }
+        (self.frame, self.is_bound, self.runs) = (frame, true, self.runs + 1);
+        if !wants_graph {
+            return Ok(());
+        }
+        let graph = match &mut self.graph {
+            Some(graph) => graph,
+            // SAFETY: each step's arguments were bound for its kernel.
+            none => {
+                none.insert(unsafe { CudaGraph::new(workspace.device, self.steps.iter().map(Bound::call))? })
+            }
+        };
+        // SAFETY: every node is bound to the frame, which the caller vouches for.
+        unsafe { graph.launch(&workspace.stream) }
+    }
+}
+
+/// Sets the step at `index`, in the graph too. A graph that cannot follow is dropped.
+fn replace(steps: &mut Vec<Bound>, graph: &mut Option<CudaGraph>, index: usize, bound: Bound) -> Result<()> {
+    let Some(earlier) = steps.get_mut(index) else {
+        steps.push(bound);
+        return Ok(());
+    };
+    graph.take_if(|graph| !graph.can_update(index, bound.call().geometry));
+    if let Some(graph) = graph.as_mut().filter(|_| !bound.is_same(earlier)) {
+        // SAFETY: the arguments were bound for this kernel.
+        unsafe { graph.update(index, bound.call())? };
+    }
+    *earlier = bound;
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! What convolutions and matrix products have in common: an implicit GEMM, and the layout of its operands.
+
+use umiak_ir::{DType, Result};
+use umiak_schedule::{Expression, Operand, Sink, Size, View, product, row_major};
+
+use super::selector::Selector;
+use crate::step::{Gemm, GemmShape, Kernel, Packing, Pixel, Plane, Staging, Tma, alignment};
+
+/// The limit of a grid's second axis.
+pub const MOST_BATCHES: usize = 65_535;
+
+pub fn multiplies(dtype: DType) -> bool {
+    matches!(dtype, DType::I8 | DType::F16 | DType::F32)
+}
+
+/// The operands of a GEMM, in the form that its kernels read.
+pub struct Factors {
+    /// `[image, y, x, channel]` of the first batch.
+    pub input: View,
+    pub plane: Plane,
+    /// From [`pack_filters`].
+    pub filters: View,
+    pub input_batch_stride: Size,
+    pub batches_are_columns: bool,
+    pub products_per_result: Size,
+}
+
+impl Factors {
+    /// The result's axes `rows` count the GEMM's rows, outermost first, and `cols` its columns.
+    pub fn multiply(self, selector: &mut Selector, sink: Sink, rows: &[usize], cols: &[usize]) -> Result<()> {
+        let Self { mut input, mut plane, filters, .. } = self;
+        let (batches, channels) = (filters.shape[0], input.shape[3]);
+        let all_cols = product(&Vec::from_iter(cols.iter().map(|&axis| sink.destination.shape[axis])));
+        let shape = GemmShape {
+            batches,
+            rows: product(&[input.shape[0], plane.out[0], plane.out[1]]),
+            cols: if self.batches_are_columns { all_cols / batches } else { all_cols },
+            channels,
+            depth: filters.shape[2],
+        };
+        let is_pointwise = plane == Plane::pointwise([input.shape[1], input.shape[2]]);
+        let matrix =
+            is_pointwise.then(|| input.reshaped(&[1.into(), 1.into(), shape.rows, channels])).flatten();
+        let is_matrix = matrix.is_some();
+        if let Some(matrix) = matrix {
+            (input, plane) = (matrix, Plane::pointwise([1.into(), shape.rows]));
+        }
+        let suits_hopper = selector.gpu.is_hopper() && input.dtype != DType::F32 && batches.is(1);
+        let gemm = Gemm {
+            dtype: input.dtype,
+            shape,
+            plane,
+            is_matrix,
+            row_axes: rows.len(),
+            input_batch_stride: self.input_batch_stride,
+            batches_are_columns: self.batches_are_columns,
+            tma: suits_hopper.then(|| tma(&input, &plane)).flatten(),
+            products_per_result: self.products_per_result,
+        };
+        let operands = vec![Operand::Stored(input), Operand::Stored(filters)];
+        selector.add(Kernel::Gemm(gemm), operands, sink, &[rows, cols].concat())
+    }
+}
+
+/// How TMA would read the input, if that is within its limits.
+fn tma(input: &View, plane: &Plane) -> Option<Tma> {
+    let last_corner = [0, 1].map(|axis| {
+        (plane.out[axis] - 1) * plane.strides[axis] - plane.before[axis] - (input.shape[axis + 1] - 1)
+    });
+    let runs_forward =
+        input.shape.iter().zip(&input.strides).all(|(extent, &stride)| extent.is(1) || stride > 0);
+    let axis_fits = |axis: usize| {
+        plane.before[axis] <= 128
+            && last_corner[axis] >= -128
+            && last_corner[axis] < 128
+            && plane.strides[axis] <= 8
+            && plane.kernel[axis] * plane.dilations[axis] < 256
+    };
+    (runs_forward && (0..2).all(axis_fits)).then(|| Tma { slab_bytes: slab_bytes(input), last_corner })
+}
+
+/// As many as waste at most a fifth, since TMA is slow to pad.
+fn slab_bytes(input: &View) -> usize {
+    let Some(channels) = input.shape[3].fixed() else { return 64 };
+    let bytes = channels as usize * input.dtype.size();
+    let wastes_little = |&slab: &usize| 4 * bytes.next_multiple_of(slab) <= 5 * bytes;
+    [128, 64].into_iter().find(wastes_little).unwrap_or(if bytes > 32 { 64 } else { 32 })
+}
+
+/// Puts `source` where a GEMM can read it: with the last axis of `order` in aligned vectors, padded with zeros
+/// if need be.
+pub fn aligned_input(
+    selector: &mut Selector,
+    source: Expression,
+    shape: &[Size],
+    order: &[usize],
+) -> Result<View> {
+    let (&channel_axis, pixel_axes) = order.split_last().expect("an operand has axes");
+    let lanes = alignment(source.dtype());
+    if let Some(view) = source.as_view().filter(|view| view.has_vectors(channel_axis, lanes)) {
+        return Ok(view.clone());
+    }
+    if shape[channel_axis].is_multiple_of(lanes) {
+        return selector.materialize(source, shape, order);
+    }
+    let mut padded = shape.to_vec();
+    padded[channel_axis] = shape[channel_axis].next_multiple_of(lanes);
+    let staging = Staging {
+        axes: order.to_vec(),
+        extents: [1.into(); 2],
+        before: [0.into(); 2],
+        pixel: Pixel::plain(padded[channel_axis]),
+    };
+    let pixels = product(&Vec::from_iter(pixel_axes.iter().map(|&axis| shape[axis])));
+    let staged =
+        stage(selector, Operand::new(source, shape.to_vec()), staging, [pixels, 1.into(), 1.into()])?;
+    Ok(View::dense(staged.buffer, staged.dtype, &padded, order))
+}
+
+/// A copy of this many images, rows and columns. A row is a whole number of 16-byte vectors.
+pub fn stage(
+    selector: &mut Selector,
+    source: Operand,
+    staging: Staging,
+    [images, height, width]: [Size; 3],
+) -> Result<View> {
+    let (shape, order) = ([images, height, width, staging.pixel.elements()], row_major(4));
+    let staged = selector.storage.allocate(source.source().dtype(), &shape, &order);
+    selector.add(Kernel::Stage(staging), vec![source], Sink::plain(staged.clone()), &order)?;
+    Ok(staged)
+}
+
+/// Repacks `[batch, filter, channel, y, x]` as `[batch, filter, depth]` (see `kernels/pack_filters.cu`).
+pub fn pack_filters(selector: &mut Selector, from: &View, packing: Packing) -> Result<View> {
+    let depth = from.shape[3].div_ceil(packing.pixel.fold) * packing.row_length;
+    let (shape, order) = ([from.shape[0], from.shape[1].next_multiple_of(32), depth], row_major(3));
+    let packed =
+        selector.storage.allocate_for(from.is_constant() && from.is_fixed(), from.dtype, &shape, &order);
+    let operands = vec![Operand::Stored(from.clone())];
+    selector.add(Kernel::PackFilters(packing), operands, Sink::plain(packed.clone()), &order)?;
+    Ok(packed)
+}

@@ -1,0 +1,68 @@
+//! Chooses the kind of kernel for each task, and adds the steps that bring its operands into the form that it reads.
+
+mod attention;
+mod conv;
+mod gemm;
+mod others;
+mod product;
+mod selector;
+
+use umiak_gpu::Properties;
+use umiak_ir::{Op, Result, bail};
+use umiak_schedule::{Schedule, Task, Work};
+
+use crate::step::Kernel;
+pub use attention::has_fused_attention;
+use selector::Selector;
+
+pub fn select(schedule: Schedule, gpu: Properties) -> Result<Schedule<Kernel>> {
+    let mut selector = Selector::new(schedule.storage, gpu);
+    for task in schedule.tasks {
+        selector.begin(&task);
+        add(&mut selector, task.clone()).map_err(|error| task.blame(error))?;
+    }
+    selector.finish(schedule.outputs)
+}
+
+fn add(selector: &mut Selector, task: Task) -> Result<()> {
+    let op = match &task.work {
+        Work::Pointwise => return selector.keep(task, Kernel::Pointwise),
+        Work::Literal => return selector.keep(task, Kernel::Literal),
+        Work::Operator(op) => op.clone(),
+    };
+    match &op {
+        Op::MatMul => product::select(selector, &task.operands[0], task.operands[1].view(), &task.sink),
+        Op::Conv { window, groups } => conv::conv(selector, task, &op, window, *groups),
+        Op::ConvTranspose { window, groups, .. } => conv::transposed(selector, task, &op, window, *groups),
+        Op::DeformConv { window, groups, offset_groups } => {
+            conv::deformable(selector, task, window, *groups, *offset_groups)
+        }
+        Op::Attention { scale } => attention::select(selector, task, *scale),
+        Op::Rnn { .. } => others::recurrent(selector, task, op),
+        Op::Reduce { .. } | Op::ArgExtreme { .. } => others::reduce(selector, task, op),
+        Op::TopK { axis, .. } => others::top_k(selector, task, *axis, op.clone()),
+        Op::Nms(_) => others::nms(selector, task, op),
+        Op::ScatterElements { combine, .. } | Op::ScatterNd { combine } => {
+            others::scatter(selector, task, *combine, op.clone())
+        }
+        Op::Gather { .. }
+        | Op::GatherElements { .. }
+        | Op::GatherNd
+        | Op::Concat { .. }
+        | Op::Pad(_)
+        | Op::OneHot(_)
+        | Op::Range
+        | Op::CumSum { .. }
+        | Op::Softmax { .. }
+        | Op::LogSoftmax { .. }
+        | Op::LayerNorm { .. }
+        | Op::RmsNorm { .. }
+        | Op::GroupNorm { .. }
+        | Op::Pool { .. }
+        | Op::AdaptivePool { .. }
+        | Op::Resize { .. }
+        | Op::GridSample(_)
+        | Op::RoiAlign(_) => selector.keep(task, Kernel::Operator(op)),
+        _ => bail!(Unsupported, "{} has no GPU kernel", op.name()),
+    }
+}

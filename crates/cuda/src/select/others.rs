@@ -1,0 +1,77 @@
+//! Operators with one kernel, which needs scratch memory or a step before it.
+
+use umiak_ir::{Combine, DType, Op, Result, Tensor, ensure};
+use umiak_schedule::{Expression, Operand, Sink, Task, View, product, row_major, widened};
+
+use super::selector::Selector;
+use crate::step::{Kernel, REDUCTION_BLOCKS_PER_MULTIPROCESSOR};
+
+/// Of a block of `kernels/reduce.cu` that shares them with other blocks.
+const MOST_SHARED_RESULTS: usize = 64;
+
+pub fn reduce(selector: &mut Selector, mut task: Task, op: Op) -> Result<()> {
+    let blocks = REDUCTION_BLOCKS_PER_MULTIPROCESSOR * selector.gpu.multiprocessors;
+    let partial_results = task.sink.destination.count().min(MOST_SHARED_RESULTS) * blocks;
+    // Each takes at most 16 bytes.
+    task.others.push(selector.scratch(DType::I64, partial_results * 2));
+    selector.keep(task, Kernel::Operator(op))
+}
+
+/// Its operand becomes a matrix, whose rows are sorted.
+pub fn top_k(selector: &mut Selector, mut task: Task, axis: usize, op: Op) -> Result<()> {
+    let x = task.operands[0].view().permuted(&task.order);
+    let (rows, k) = (product(&x.shape[..x.rank() - 1]), task.sink.destination.shape[axis]);
+    task.operands = vec![Operand::Stored(selector.reshape(&x, &[rows, x.shape[x.rank() - 1]])?)];
+    // An entry is a key and a position.
+    task.others.push(selector.scratch(DType::I64, rows * k.next_power_of_two() * 2));
+    selector.keep(task, Kernel::Operator(op))
+}
+
+pub fn nms(selector: &mut Selector, mut task: Task, op: Op) -> Result<()> {
+    task.others.push(selector.scratch(DType::I32, task.sink.destination.count()));
+    selector.keep(task, Kernel::Operator(op))
+}
+
+pub fn scatter(selector: &mut Selector, mut task: Task, combine: Combine, op: Op) -> Result<()> {
+    let assigns = combine == Combine::Assign;
+    let claims = selector.scratch(DType::I32, if assigns { task.sink.destination.count() } else { 0.into() });
+    selector.copy(Expression::scalar(&Tensor::scalar(-1)), &claims)?;
+    task.others.push(claims);
+    if assigns {
+        selector.keep(task.clone(), Kernel::Scatter { op: op.clone(), claims: true })?;
+    }
+    selector.keep(task, Kernel::Scatter { op, claims: false })
+}
+
+/// One product gives the inputs' share of the gates at all steps, and replaces `x` and `w` among the operands.
+pub fn recurrent(selector: &mut Selector, mut task: Task, op: Op) -> Result<()> {
+    let [x, w, r] = [0, 1, 2].map(|operand| task.operands[operand].view().clone());
+    let (size, gates) = (r.shape[2].pin(), r.shape[1].pin());
+    ensure!(
+        (2 * size + gates) as usize * widened(x.dtype).size() <= selector.gpu.shared_bytes,
+        Unsupported,
+        "a hidden size of {size} is too large for this GPU"
+    );
+    let projected = project(selector, &x, &w)?;
+    // Neighbouring threads compute neighbouring gates.
+    let r = selector.materialize(Expression::load(r.clone()), &r.shape, &[0, 2, 1])?;
+    task.operands.splice(..3, [Operand::Stored(projected), Operand::Stored(r)]);
+    selector.keep(task, Kernel::Operator(op))
+}
+
+/// `x[T, B, I]` times `w[D, gates, I]`, as `[T, B, D, gates]`.
+fn project(selector: &mut Selector, x: &View, w: &View) -> Result<View> {
+    let (gates, columns) = (w.shape[1], w.shape[0] * w.shape[1]);
+    let projected =
+        selector.storage.allocate(widened(x.dtype), &[x.shape[0], x.shape[1], columns], &row_major(3));
+    if !projected.is_empty() {
+        let weights = selector.reshape(w, &[columns, w.shape[2]])?.permuted(&[1, 0]);
+        super::product::select(
+            selector,
+            &Operand::Stored(x.clone()),
+            &weights,
+            &Sink::plain(projected.clone()),
+        )?;
+    }
+    Ok(projected.split_axis(2, gates))
+}
