@@ -73,6 +73,18 @@ class Blocks(nn.Layer):
         return self.head(self.encoder(x.flatten(2).transpose([0, 2, 1])).mean(1))
 
 
+class Segmenter(paddle.nn.Layer):
+    """Gives a class for each pixel, as PaddleSeg's exports do."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = paddle.nn.Conv2D(3, 4, 3, stride=2, padding=1)
+
+    def forward(self, x):
+        scores = paddle.nn.functional.interpolate(self.conv(x).sin(), scale_factor=2, mode="bilinear")
+        return paddle.argmax(scores, 1, dtype="int32")
+
+
 def save(name, model, *specs):
     model = paddle.jit.to_static(model, list(specs), full_graph=True)
     paddle.jit.save(model, str(Path(__file__).with_name(name)))
@@ -101,3 +113,5 @@ paddle.seed(0)
 blocks = Blocks()
 blocks.eval()
 save("blocks", blocks, InputSpec([None, 1, None, None], name="image"))
+
+save("segmenter", Segmenter(), InputSpec([None, 3, None, None], name="x"))

@@ -14,6 +14,7 @@ import pytest
 GUIDES = {
     "command-line.md": [],
     "from-paddle2onnx.md": ["onnxruntime"],
+    "from-paddle-inference.md": [],
     "from-paddle-trt.md": ["tensorrt_rtx_libs"],
     "int8.md": ["onnxruntime", "tensorrt_rtx_libs"],
     "onnx.md": [],

@@ -4,6 +4,7 @@
 mod arrays;
 mod dlpack;
 mod host;
+mod inference;
 mod model;
 mod options;
 mod products;
@@ -19,6 +20,8 @@ mod native {
     #[pymodule_export]
     use crate::dlpack::GpuTensor;
     #[pymodule_export]
+    use crate::inference::{Handle, PaddlePredictor, usable_gpus};
+    #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]
     use crate::products::{Onnx, Quantized};
@@ -27,6 +30,9 @@ mod native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
+    const PADDLE_VERSION: &str = umiak_inference::PADDLE_VERSION;
 
     /// Runs the `umiak` command, and gives its exit status.
     #[pyfunction]
