@@ -49,9 +49,11 @@ pub fn planned_kernels(graph: &Graph, shapes: &[Vec<usize>], gpu: Properties) ->
     let (segment, mut entering) = only_segment(&graph, &[shapes.to_vec()])?;
     let sizes = &mut entering[0];
     let plan = Plan::new(&graph, &segment, sizes, gpu)?;
-    let target = Target { gpu, checks_overflow: true };
     let mut kernels = Vec::new();
-    for step in plan.schedule.tasks.iter().filter(|step| !step.fills_constant()) {
+    for (step, checks_overflow) in
+        plan.schedule.tasks.iter().zip(plan.watched).filter(|(step, _)| !step.fills_constant())
+    {
+        let target = Target { gpu, checks_overflow };
         let mut sources = Vec::new();
         for variant in ranked(step, workload(step, sizes), gpu) {
             sources.push(sizes.scoped(|sizes| trace(sizes, || emit(step, variant, target)))?.0.source);

@@ -8,6 +8,7 @@ mod backend;
 mod describe;
 mod emit;
 mod launch;
+mod overflow;
 mod plan;
 mod runtime;
 mod select;

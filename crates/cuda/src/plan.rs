@@ -8,6 +8,7 @@ use umiak_schedule::{
     untranspose_convolutions,
 };
 
+use crate::overflow::watched_steps;
 use crate::select::{has_fused_attention, select};
 use crate::step::Kernel;
 
@@ -21,6 +22,8 @@ pub fn prepare(graph: &Graph) -> Result<Graph> {
 
 pub struct Plan {
     pub schedule: Schedule<Kernel>,
+    /// For each step, whether it has to look for FP16 overflow, if that is wanted.
+    pub watched: Vec<bool>,
     pub arena: Arena,
     pub formulas: Formulas,
 }
@@ -34,6 +37,6 @@ impl Plan {
             let arena = Arena::place(&schedule);
             Ok((schedule, arena))
         })?;
-        Ok(Self { schedule, arena, formulas })
+        Ok(Self { watched: watched_steps(&schedule), schedule, arena, formulas })
     }
 }

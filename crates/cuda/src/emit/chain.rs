@@ -6,7 +6,7 @@ use umiak_schedule::{Function, Term, widened};
 use super::emitter::{Emitter, line, stored_type};
 use super::functions;
 use super::matrix::{Matrix, Run};
-use super::range::stays_in_range;
+use crate::overflow::stays_in_range;
 
 /// How a kernel looks for FP16 results that are out of range.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -65,10 +65,7 @@ pub struct Emitter {
 impl Emitter {
     pub fn new(checks_overflow: bool) -> Self {
         let (declarations, fields, definitions, params, numbers, pointers) = Default::default();
-        let mut emitter =
-            Self { checks_overflow, declarations, fields, definitions, params, numbers, pointers };
-        emitter.field("Check check", 8).add_pointer(Pointer::Check, 16);
-        emitter
+        Self { checks_overflow, declarations, fields, definitions, params, numbers, pointers }
     }
 
     pub fn declare(&mut self, code: impl Display) -> &mut Self {
@@ -190,7 +187,8 @@ impl Emitter {
         self.field("u32* counters", 8).add_pointer(Pointer::Counters, 8)
     }
 
-    pub fn finish(self, name: &'static str, templates: &'static [&'static str], grid: Grid) -> Launch {
+    pub fn finish(mut self, name: &'static str, templates: &'static [&'static str], grid: Grid) -> Launch {
+        self.field("Check check", 8).add_pointer(Pointer::Check, 16);
         let Self { declarations, fields, definitions, mut params, numbers, pointers, .. } = self;
         // The driver reads the struct's trailing padding too.
         params.resize(params.len().next_multiple_of(64), 0);

@@ -9,7 +9,6 @@ mod layers;
 mod map;
 mod matrix;
 mod moves;
-mod range;
 mod reductions;
 mod sampling;
 mod selection;
@@ -31,7 +30,7 @@ pub struct Target {
 }
 
 pub fn emit(step: &Step, variant: Variant, target: Target) -> Result<Launch> {
-    let e = Emitter::new(target.checks_overflow && !step.fills_constant());
+    let e = Emitter::new(target.checks_overflow);
     Ok(match (&step.work, variant) {
         (Kernel::Gemm(gemm), Variant::Hopper(tiling)) => gemm::hopper(e, step, gemm, tiling, target.gpu)?,
         (Kernel::Gemm(gemm), Variant::Warps(tiling)) => gemm::warps(e, step, gemm, tiling),

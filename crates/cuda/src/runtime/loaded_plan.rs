@@ -12,6 +12,7 @@ use super::choices::Choices;
 use super::constants::{Constants, Recipes, Resident};
 use super::loaded_step::{Bound, Compiler, Emitted, LoadedStep};
 use super::workspace::{QueuedWork, Workspace};
+use crate::emit::Target;
 use crate::plan::Plan;
 use crate::step::Step;
 use crate::variants::{Variant, spares, workload};
@@ -52,7 +53,7 @@ impl Loader {
     /// Loads the variants that are wanted at these sizes, and sees to spares that can stand in at others.
     pub fn load(
         &mut self,
-        Plan { schedule: Schedule { tasks, storage, outputs }, arena, formulas }: Plan,
+        Plan { schedule: Schedule { tasks, storage, outputs }, watched, arena, formulas }: Plan,
         sizes: &mut Sizes,
         compiler: &Compiler,
         choices: &Choices,
@@ -62,17 +63,17 @@ impl Loader {
         let home_of = |buffer| if let Buffer::Working(index) = buffer { Some(homes[index]) } else { None };
         let mut recipes = Recipes { constants: &storage.constants, launches: FxHashMap::default() };
         let (mut steps, mut wanted) = (Vec::new(), Vec::new());
-        for step in tasks {
+        for (step, is_watched) in tasks.into_iter().zip(watched) {
+            let target =
+                Target { checks_overflow: compiler.target.checks_overflow && is_watched, ..compiler.target };
             if let Buffer::Constant(index) = step.sink.destination.buffer {
-                recipes
-                    .launches
-                    .insert(index, Emitted::new(&step, Variant::Only, sizes, compiler.target)?.launch);
+                recipes.launches.insert(index, Emitted::new(&step, Variant::Only, sizes, target)?.launch);
                 continue;
             }
             let uses_ports = buffers(&step).filter_map(home_of).any(|home| home != Home::Arena);
             let remembered = choices.of(&step);
-            let loaded = Arc::new(LoadedStep::new(step, uses_ports, remembered));
-            wanted.push(Emitted::new(&loaded.step, loaded.wanted(sizes, compiler), sizes, compiler.target)?);
+            let loaded = Arc::new(LoadedStep::new(step, target, uses_ports, remembered));
+            wanted.push(loaded.emit(loaded.wanted(sizes, compiler), sizes)?);
             steps.push(loaded);
         }
         let launches = wanted.iter().map(|emitted| &emitted.launch).chain(recipes.launches.values());
@@ -105,7 +106,7 @@ fn load_spares(
     compiler: &Compiler,
 ) -> Result<()> {
     for variant in spares(&step.step, workload(&step.step, sizes), compiler.target.gpu, chosen) {
-        let emitted = Emitted::new(&step.step, variant, sizes, compiler.target)?;
+        let emitted = step.emit(variant, sizes)?;
         match compiler.kernels.get_without_compiling(&emitted.launch.source)? {
             Some(function) => step.add(emitted, function),
             None => step.load_later(variant, sizes, compiler),

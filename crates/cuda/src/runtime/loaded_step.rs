@@ -63,6 +63,7 @@ impl Bound {
 
 pub struct LoadedStep {
     pub step: Step,
+    target: Target,
     /// Whether it reads or writes an input or an output, which may be elsewhere at each run.
     pub uses_ports: bool,
     /// What earlier timings chose.
@@ -74,9 +75,9 @@ pub struct LoadedStep {
 }
 
 impl LoadedStep {
-    pub fn new(step: Step, uses_ports: bool, remembered: Vec<(Workload, Variant)>) -> Self {
+    pub fn new(step: Step, target: Target, uses_ports: bool, remembered: Vec<(Workload, Variant)>) -> Self {
         let (timed, loaded, requested) = Default::default();
-        Self { step, uses_ports, remembered, timed, loaded, requested }
+        Self { step, target, uses_ports, remembered, timed, loaded, requested }
     }
 
     pub fn wanted(&self, sizes: &Sizes, compiler: &Compiler) -> Variant {
@@ -93,8 +94,12 @@ impl LoadedStep {
         write(&self.loaded).push((emitted, function));
     }
 
-    fn load(&self, variant: Variant, sizes: &mut Sizes, target: Target, kernels: &Kernels) -> Result<()> {
-        let emitted = Emitted::new(&self.step, variant, sizes, target)?;
+    pub fn emit(&self, variant: Variant, sizes: &mut Sizes) -> Result<Emitted> {
+        Emitted::new(&self.step, variant, sizes, self.target)
+    }
+
+    fn load(&self, variant: Variant, sizes: &mut Sizes, kernels: &Kernels) -> Result<()> {
+        let emitted = self.emit(variant, sizes)?;
         let function = kernels.get(&emitted.launch.source)?;
         self.add(emitted, function);
         Ok(())
@@ -103,8 +108,8 @@ impl LoadedStep {
     pub fn load_later(self: &Arc<Self>, variant: Variant, sizes: &Sizes, compiler: &Compiler) {
         if lock(&self.requested).insert(variant) {
             let (step, mut sizes) = (self.clone(), sizes.clone());
-            let (target, kernels) = (compiler.target, compiler.kernels.clone());
-            compiler.background.push(move || step.load(variant, &mut sizes, target, &kernels));
+            let kernels = compiler.kernels.clone();
+            compiler.background.push(move || step.load(variant, &mut sizes, &kernels));
         }
     }
 
@@ -140,7 +145,7 @@ impl LoadedStep {
                     return Ok(Bound { variant, name, function, arguments: arguments? });
                 }
             }
-            self.load(variant, sizes, compiler.target, &compiler.kernels)?;
+            self.load(variant, sizes, &compiler.kernels)?;
         }
     }
 }

@@ -165,9 +165,9 @@ impl Run<'_> {
         data: &[&Datum],
         work: impl FnOnce(Vec<Tensor>) -> Result<T>,
     ) -> Result<T> {
-        let is_profiled = self.profile.is_some()
-            && (runs_on_host(&node.op) && node.blocks.is_empty()
-                || data.iter().any(|datum| matches!(datum, Datum::Device(_))));
+        let is_evaluated = runs_on_host(&node.op) && node.blocks.is_empty();
+        let is_fetching = data.iter().any(|datum| matches!(datum, Datum::Device(_)));
+        let is_profiled = self.profile.is_some() && (is_evaluated || is_fetching);
         if is_profiled {
             self.workspace.finish()?;
         }

@@ -11,7 +11,7 @@ use umiak_schedule::Sizes;
 
 use super::choices::Choices;
 use super::loaded_plan::Placed;
-use super::loaded_step::{Bound, Emitted};
+use super::loaded_step::Bound;
 use super::workspace::Workspace;
 use crate::step::multiply_adds;
 use crate::variants::{Variant, ranked, workload};
@@ -55,7 +55,7 @@ pub unsafe fn tune(placed: Placed, sizes: &mut Sizes, choices: &Choices) -> Resu
     let mut sources = Vec::new();
     for (index, loaded) in steps.iter().enumerate() {
         for variant in rivals(index, sizes) {
-            sources.push(Emitted::new(&loaded.step, variant, sizes, compiler.target)?.launch.source);
+            sources.push(loaded.emit(variant, sizes)?.launch.source);
         }
     }
     compiler.kernels.load_all(&sources)?;

@@ -121,7 +121,7 @@ impl Workspace {
         // An overflow comes first, as it may be what spoiled an index.
         let error = match fault {
             Fault { overflowing_step: step @ 1.., .. } => {
-                blame(step, error!(Overflow, "a result is beyond the range of FP16"))
+                blame(step, error!(Overflow, "its result, or one that leads to it, leaves the range of FP16"))
             }
             Fault { step: step @ 1.., index, extent, .. } => {
                 blame(step, error!(Input, "index {index} is out of range for an axis of {extent} elements"))

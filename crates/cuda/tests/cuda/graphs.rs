@@ -243,6 +243,24 @@ pub fn shapes_as_data() -> Example {
     })
 }
 
+/// Three layers in FP16, each of which adds up 64 numbers. The last one's sigmoid would hide an infinity.
+pub fn hidden_overflow() -> Example {
+    let example = Example::new(|s| {
+        let mut y = s.input(&[64, 64])?;
+        let ones = s.b.tensor(Tensor::new(&[64, 64], vec![1f32; 64 * 64]));
+        let layers =
+            [("first", Activation::HardSwish), ("second", Activation::Silu), ("third", Activation::Sigmoid)];
+        for (operator, activation) in layers {
+            s.b.set_origin(Origin { operator: operator.into(), ..Origin::default() });
+            y = s.b.op(Op::MatMul, &[y, ones])?;
+            y = s.b.activation(activation, y)?;
+        }
+        s.output("y", y);
+        Ok(())
+    });
+    example.in_half()
+}
+
 pub fn sampling_and_indexing() -> Example {
     Example::new(|s| {
         let (x, grid, offsets) =

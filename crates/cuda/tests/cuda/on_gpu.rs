@@ -303,21 +303,10 @@ fn a_replayed_graph_follows_its_inputs_and_outputs_to_any_address() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn an_overflow_that_a_later_layer_hides_names_its_operator() {
-    let example = Example::new(|s| {
-        let x = s.input(&[64, 64])?;
-        s.b.set_origin(Origin { operator: "first".into(), ..Origin::default() });
-        let weight = s.b.tensor(Tensor::new(&[64, 64], vec![1f32; 64 * 64]));
-        let y = s.b.op(Op::MatMul, &[x, weight])?;
-        s.b.set_origin(Origin { operator: "second".into(), ..Origin::default() });
-        let y = s.b.op(Op::MatMul, &[y, weight])?;
-        let y = s.b.activation(Activation::Sigmoid, y)?;
-        s.output("y", y);
-        Ok(())
-    });
-    let example = example.in_half();
-    let session = runner(&example.graph);
-    for (value, operator) in [(2e3f32, "first"), (1e5, "")] {
+fn an_overflow_that_a_later_layer_hides_is_reported() {
+    let session = runner(&graphs::hidden_overflow().graph);
+    // These overflow in the second layer, in the first, and as they are rounded for it.
+    for (value, operator) in [(20f32, "second"), (2e3, "second"), (1e5, "")] {
         let error = session.run(&[Tensor::new(&[64, 64], vec![value; 64 * 64])]).unwrap_err();
         assert!(error.kind() == ErrorKind::Overflow && error.to_string().starts_with(operator), "{error}");
         assert_eq!(

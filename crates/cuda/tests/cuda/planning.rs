@@ -1,12 +1,12 @@
 //! Which kernels a graph becomes.
 
-use umiak_cuda::{Cuda, planned_kernels, plans_needed};
+use umiak_cuda::{Cuda, PlannedKernel, planned_kernels, plans_needed};
 use umiak_gpu::Properties;
 use umiak_ir::*;
 use umiak_random_graphs::{Case, Style, seeds};
 use umiak_runtime::{Backend, Settings};
 
-use crate::graphs::{Example, window};
+use crate::graphs::{self, Example, window};
 
 /// The kind of each kernel, with one name for both GEMMs.
 fn kernels(example: &Example) -> Vec<&'static str> {
@@ -227,4 +227,12 @@ fn every_variant_of_a_random_graph_has_a_source() {
         }
     }
     assert!(planned > 150, "{planned}");
+}
+
+#[test]
+fn only_a_layer_whose_overflow_a_reader_could_hide_looks_for_it() {
+    let planned =
+        planned_kernels(&graphs::hidden_overflow().graph, &[vec![64, 64]], Properties::H100).unwrap();
+    let looks = |kernel: &PlannedKernel| kernel.sources[0].contains("return pack.non_finite_bits()");
+    assert_eq!(Vec::from_iter(planned[1..].iter().map(looks)), [false, true, false]);
 }
