@@ -18,6 +18,3 @@ mod variants;
 pub use backend::Cuda;
 pub use describe::{PlannedKernel, planned_kernels, plans_needed};
 pub use runtime::Tuning;
-
-pub const REFUSED: &[(&[&str], &str)] = &[];
-pub const RESTRICTED: &[(&[&str], &str)] = &[];
