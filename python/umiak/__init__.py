@@ -1,5 +1,7 @@
 """Converts PaddlePaddle inference models to ONNX and TensorRT, and runs them, without Paddle.
 
+    print(umiak.Ocr().read("scan.jpg")["rec_texts"])
+
     model = umiak.load("ch_PP-OCRv4_rec_infer")
     model.to_onnx("rec.onnx")
     (scores,) = model.session().run({"x": image})
@@ -17,8 +19,10 @@ from umiak._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from umiak._images import read_image
 from umiak._model import Model, Quantized, load
 from umiak._native import GpuTensor, Onnx
+from umiak._pipelines import Ocr, Predictor
 from umiak._session import Session
 from umiak._types import Difference, Inspection, LayerError, Options, Refusal, TensorInfo, Trial, Verification
 
@@ -35,8 +39,10 @@ __all__ = [
     "LayerError",
     "Model",
     "ModelError",
+    "Ocr",
     "Onnx",
     "Options",
+    "Predictor",
     "Quantized",
     "Refusal",
     "Session",
@@ -46,6 +52,7 @@ __all__ = [
     "UnsupportedError",
     "Verification",
     "load",
+    "read_image",
 ]
 
 _libraries.search_import_path()

@@ -14,6 +14,8 @@ mod geometry;
 mod models;
 mod network;
 mod ocr;
+#[cfg(test)]
+mod opencv_tests;
 mod pixels;
 mod predict;
 mod steps;

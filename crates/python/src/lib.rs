@@ -4,9 +4,11 @@
 mod arrays;
 mod dlpack;
 mod host;
+mod images;
 mod inference;
 mod model;
 mod options;
+mod pipelines;
 mod products;
 mod session;
 
@@ -20,9 +22,13 @@ mod native {
     #[pymodule_export]
     use crate::dlpack::GpuTensor;
     #[pymodule_export]
+    use crate::images::{Document, image_files};
+    #[pymodule_export]
     use crate::inference::{Handle, PaddlePredictor, usable_gpus};
     #[pymodule_export]
     use crate::model::Model;
+    #[pymodule_export]
+    use crate::pipelines::{ImageSteps, Ocr, Predictor};
     #[pymodule_export]
     use crate::products::{Onnx, Quantized};
     #[pymodule_export]

@@ -9,6 +9,7 @@ use umiak_ir::threads::Threads;
 use crate::arrays::to_arrays;
 use crate::host::{to_python, work};
 use crate::options::{NamedArray, Options, choice, feed};
+use crate::pipelines::ImageSteps;
 use crate::products::{Onnx, Quantized};
 use crate::session::Session;
 
@@ -33,6 +34,10 @@ impl Model {
 
     fn files(&self) -> Vec<PathBuf> {
         self.0.files().to_vec()
+    }
+
+    fn image_steps(&self, py: Python<'_>) -> PyResult<ImageSteps> {
+        work(py, || self.0.image_steps()).map(ImageSteps)
     }
 
     fn input_names(&self) -> Vec<String> {

@@ -35,7 +35,7 @@ pub(crate) fn cover(polygon: &[Point], [width, height]: Size) -> Vec<bool> {
     }
     crossings.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
     for &[(y, enters), (_, leaves)] in crossings.as_chunks::<2>().0 {
-        let [start, end] = [enters.ceil(), leaves.floor() + 1.0].map(|x| (x as usize).min(width));
+        let [start, end] = [enters + 0.5, leaves + 1.5].map(|x| (x as usize).min(width));
         covered[y * width..][start.min(end)..end].fill(true);
     }
     covered

@@ -38,26 +38,38 @@ fn in_reading_order(mut corners: Quad) -> Quad {
     [top_left, top_right, bottom_right, bottom_left]
 }
 
-/// Andrew's monotone chain, from the rightmost point, with increasing angles.
+/// Andrew's monotone chain, with increasing angles.
 fn convex_hull(points: &[Point]) -> Vec<Point> {
-    let mut sorted = points.to_vec();
-    sorted.sort_unstable();
-    sorted.dedup();
-    let half = |points: &mut dyn Iterator<Item = &Point>| {
-        let mut chain: Vec<Point> = Vec::new();
-        for &c in points {
+    let mut sorted = Vec::from_iter(0..points.len());
+    sorted.sort_by_key(|&index| points[index]);
+    sorted.dedup_by_key(|index| points[*index]);
+    let turns_onward = |corners: [usize; 3]| {
+        let [a, b, c] = corners.map(|index| points[index].map(i64::from));
+        (b[0] - a[0]) * (c[1] - a[1]) > (b[1] - a[1]) * (c[0] - a[0])
+    };
+    let half = |indices: &mut dyn Iterator<Item = &usize>| {
+        let mut chain = Vec::new();
+        for &next in indices {
             while let [.., a, b] = chain[..]
-                && i64::from(b[0] - a[0]) * i64::from(c[1] - a[1])
-                    <= i64::from(b[1] - a[1]) * i64::from(c[0] - a[0])
+                && !turns_onward([a, b, next])
             {
                 chain.pop();
             }
-            chain.push(c);
+            chain.push(next);
         }
         chain.pop();
         chain
     };
-    [half(&mut sorted.iter().rev()), half(&mut sorted.iter())].concat()
+    let mut hull = [half(&mut sorted.iter().rev()), half(&mut sorted.iter())].concat();
+    // The start settles ties in the calipers. It is the rightmost point, unless another keeps the given order.
+    let rises: Vec<_> =
+        (0..hull.len()).map(|at| hull[(at + hull.len() - 1) % hull.len()] < hull[at]).collect();
+    let only = |rise: bool| {
+        (rises.iter().filter(|&&other| other == rise).count() == 1)
+            .then(|| rises.iter().position(|&other| other == rise))?
+    };
+    hull.rotate_left(only(false).or(only(true)).unwrap_or(0));
+    hull.into_iter().map(|index| points[index]).collect()
 }
 
 /// A corner of the least rectangle, and the two sides that leave it.

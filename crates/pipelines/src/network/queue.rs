@@ -111,3 +111,59 @@ impl State {
         Some((rows, batch))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+    use crate::network::Pixels;
+    use crate::pixels::Image;
+
+    /// Delivers one sample of each width, for batches of two, from a caller who came at `since`.
+    fn deliver(queue: &Queue, widths: &[usize], since: Instant) -> Arc<Caller> {
+        let caller = Arc::new(Caller { answers: mpsc::channel().0, has_left: Arc::default(), since });
+        let waiting = |(index, &width): (usize, &usize)| {
+            let sample = Sample::new(Pixels::Bytes(Image::filled([1, 1], 0)), [width, 1]);
+            (2, Waiting { sample, index, caller: caller.clone() })
+        };
+        queue.announce();
+        queue.deliver(widths.iter().enumerate().map(waiting).collect());
+        caller
+    }
+
+    fn next_widths(queue: &Queue) -> Vec<usize> {
+        queue.next_batch().unwrap().1.iter().map(|waiting| waiting.sample.canvas[0]).collect()
+    }
+
+    /// Samples from then never run out of patience.
+    fn far_ahead() -> Instant {
+        Instant::now() + Duration::from_secs(3600)
+    }
+
+    #[test]
+    fn a_lone_caller_does_not_wait_for_a_full_batch() {
+        let queue = Queue::default();
+        deliver(&queue, &[10, 20], far_ahead());
+        assert_eq!([next_widths(&queue), next_widths(&queue)], [[20], [10]]);
+    }
+
+    #[test]
+    fn while_more_is_on_its_way_callers_share_full_batches_and_old_samples_leave_anyway() {
+        let queue = Queue::default();
+        queue.announce();
+        deliver(&queue, &[10, 20], far_ahead());
+        deliver(&queue, &[10], far_ahead());
+        assert_eq!(next_widths(&queue), [10, 10]);
+        deliver(&queue, &[5], Instant::now());
+        assert_eq!(next_widths(&queue), [5]);
+    }
+
+    #[test]
+    fn the_samples_of_a_caller_who_left_are_dropped() {
+        let queue = Queue::default();
+        deliver(&queue, &[10, 20], Instant::now()).has_left.store(true, Ordering::Relaxed);
+        deliver(&queue, &[10], Instant::now());
+        assert_eq!(next_widths(&queue), [10]);
+    }
+}

@@ -51,8 +51,14 @@ fn resize_window(image: &Image, window: [f32; 2], size: Size, filter: Filter) ->
         let step = f64::from(window[axis]) / size[axis] as f64;
         (0..size[axis]).map(|index| weights(index, image.size()[axis], step, filter)).collect()
     });
-    let narrowed = Image::from_fn([size[0], image.height()], |x, y| blend(&columns[x], |x| image.at(x, y)));
-    Image::from_fn(size, |x, y| blend(&rows[y], |y| narrowed.at(x, y)))
+    let across = |image: &Image| {
+        Image::from_fn([size[0], image.height()], |x, y| blend(&columns[x], |x| image.at(x, y)))
+    };
+    let down =
+        |image: &Image| Image::from_fn([image.width(), size[1]], |x, y| blend(&rows[y], |y| image.at(x, y)));
+    // The order changes the rounding. This is Pillow 13's.
+    let [narrowing, lowering] = [0, 1].map(|axis| image.size()[axis].saturating_sub(size[axis]));
+    if lowering > 2 * narrowing { across(&down(image)) } else { down(&across(image)) }
 }
 
 fn blend((first, weights): &(usize, Vec<i32>), pixel: impl Fn(usize) -> [u8; 3]) -> [u8; 3] {

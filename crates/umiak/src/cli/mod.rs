@@ -19,6 +19,7 @@ use log::LevelFilter;
 use umiak_ir::threads::Threads;
 use umiak_ir::{ErrorKind, Result, interrupt};
 
+pub use self::pipeline::show_download;
 pub use self::terminal::escape_message;
 
 /// Each row names a module that has a `clap::Args` struct `Arguments` and `fn run(Arguments) -> Result<()>`.

@@ -40,7 +40,8 @@ impl PipelineArguments {
     }
 }
 
-fn show_download(download: &Download) {
+/// Names each file on standard error as it is fetched, with a bar on a terminal.
+pub fn show_download(download: &Download) {
     static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
     let mut bar = BAR.lock().unwrap_or_else(PoisonError::into_inner);
     if bar.as_ref().is_none_or(|bar| bar.message() != download.name) {
