@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from umiak import _native, _plain
+from umiak import _images, _native, _plain
 from umiak._session import Session
 from umiak._types import (
     Backend,
@@ -22,13 +23,14 @@ from umiak._types import (
 if TYPE_CHECKING:
     from pathlib import Path
 
+    import numpy as np
     from typing_extensions import Unpack
 
 Contents = bytes | bytearray | memoryview
 
 
 def load(model: StrPath | Contents, weights: StrPath | Contents | None = None) -> Model:
-    """Opens a graph file, a path prefix, a folder or a `.tar` archive, or takes a graph file's bytes.
+    """Opens a graph file, a path prefix, a folder or an archive, or takes a graph file's bytes.
 
     `weights` is needed with bytes, and for a weights file that is not named like the graph file.
     """
@@ -49,6 +51,15 @@ class Model:
     def files(self) -> list[Path]:
         """The files that the model was read from."""
         return self._native.files()
+
+    @cached_property
+    def _image_steps(self) -> _native.ImageSteps:
+        return self._native.image_steps()
+
+    def prepare(self, image: _images.ImageSource) -> dict[str, np.ndarray]:
+        """The inputs that the steps in the model's YAML file make of an image, with a batch of one."""
+        page = _images.only_page(image, _images.Limits(), "pass one from read_image")
+        return dict(self._image_steps.feed(page.content, 0))
 
     def _options(self, options: Options) -> dict[str, Any]:
         return _plain.options(options, self._native.input_names())

@@ -22,7 +22,7 @@ mod steps;
 mod stream;
 mod wait;
 
-pub use files::{Document, Limits, image_files};
+pub use files::{Document, Limits, image_files, is_image};
 pub use models::{Download, ModelFiles, Progress};
 pub use network::{Compiler, Hardware, Usage};
 pub use ocr::{Line, Ocr, OcrModels, OcrPage, OcrSettings, SideLimit, Timings, Word};

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use umiak_ir::{Graph, Result, ensure, error};
+use umiak_ir::{Context, Graph, Result, ensure, error};
 use umiak_paddle::{CustomOp, ImportOptions, Program};
 use umiak_passes::HalfOptions;
+use umiak_pipelines::ModelFiles;
 use umiak_runtime::{Compiled, Runner, Settings, Wants};
 
 use crate::quantize::{self, Quantization};
@@ -20,20 +21,24 @@ pub struct Model {
     pub(crate) program: Program,
     /// Present if Umiak has quantized the program.
     pub(crate) quantization: Option<Arc<Quantization>>,
+    /// The compressed archive that the program was unpacked from.
+    pub(crate) archive: Option<PathBuf>,
 }
 
 impl Model {
-    /// Opens a graph file, a path prefix, a folder, a `.tar` archive or a saved [`Quantized`](crate::Quantized).
+    /// Opens a graph file, a path prefix, a folder with one model at any depth, a `.tar`, `.tar.gz` or `.zip`
+    /// archive, or a saved [`Quantized`](crate::Quantized).
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         match quantize::open(path.as_ref())? {
             Some(quantized) => Ok(quantized),
-            None => Program::open(path.as_ref())?.into_owned().map(Self::of),
+            None => Self::from_files(path, None),
         }
     }
 
     /// Opens a Paddle model, named as for [`Self::open`], with `weights` in place of those beside its graph.
     pub fn from_files(graph: impl AsRef<Path>, weights: Option<&Path>) -> Result<Self> {
-        Self::map_files(graph.as_ref(), weights)?.into_owned().map(Self::of)
+        let mapped = Self::map_files(graph.as_ref(), weights)?;
+        Ok(Self { program: mapped.program.into_owned()?, ..mapped })
     }
 
     /// As [`Self::open`] or [`Self::from_files`], but the files stay mapped, which is only for a command that
@@ -41,18 +46,28 @@ impl Model {
     pub(crate) fn open_mapped(path: &Path, weights: Option<&Path>) -> Result<Self> {
         match weights.map_or_else(|| quantize::open(path), |_| Ok(None))? {
             Some(quantized) => Ok(quantized),
-            None => Self::map_files(path, weights).map(Self::of),
+            None => Self::map_files(path, weights),
         }
     }
 
-    fn map_files(graph: &Path, weights: Option<&Path>) -> Result<Program> {
+    fn map_files(graph: &Path, weights: Option<&Path>) -> Result<Self> {
         ensure!(
             !quantize::is_stored_model(graph),
             Input,
             "{} is a quantized model, which holds its own weights; name it alone",
             graph.display()
         );
-        Program::from_files(graph, weights)
+        if ModelFiles::is_compressed(graph) {
+            let unpacked = ModelFiles::on_disk(graph).context(|| graph.display())?;
+            let program = Program::from_files(unpacked.model(), weights).and_then(Program::into_owned);
+            let program = program.map_err(|error| unpacked.blame(graph, error))?;
+            return Ok(Self { archive: Some(graph.to_owned()), ..Self::of(program) });
+        }
+        let look_deeper = |error| match graph.is_dir().then(|| ModelFiles::on_disk(graph)) {
+            Some(Ok(deeper)) if deeper.model() != graph => Program::from_files(deeper.model(), weights),
+            _ => Err(error),
+        };
+        Program::from_files(graph, weights).or_else(look_deeper).map(Self::of)
     }
 
     /// Takes the contents of a graph file and of its combined weights file.
@@ -61,12 +76,16 @@ impl Model {
     }
 
     fn of(program: Program) -> Self {
-        Self { program, quantization: None }
+        Self { program, quantization: None, archive: None }
     }
 
     /// The files that the model was read from.
     pub fn files(&self) -> &[PathBuf] {
-        self.quantization.as_ref().map_or(self.program.files(), |quantization| &quantization.files)
+        match (&self.quantization, &self.archive) {
+            (Some(quantization), _) => &quantization.files,
+            (None, Some(archive)) => std::slice::from_ref(archive),
+            (None, None) => self.program.files(),
+        }
     }
 
     /// The names of the inputs, in feed order.

@@ -10,4 +10,4 @@ mod tiff;
 mod walk;
 
 pub use self::document::{Document, Limits};
-pub use self::walk::image_files;
+pub use self::walk::{image_files, is_image};

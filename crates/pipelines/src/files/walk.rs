@@ -27,7 +27,8 @@ pub fn image_files(path: &Path) -> Box<dyn Iterator<Item = Result<PathBuf>> + Se
     Box::new(files.chain(none))
 }
 
-fn is_image(path: &Path) -> bool {
+/// Whether the name ends as that of an image or a PDF does.
+pub fn is_image(path: &Path) -> bool {
     path.extension()
         .is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }

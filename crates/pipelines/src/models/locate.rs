@@ -45,6 +45,11 @@ impl ModelFiles {
         Ok(Self { model: model_folder(unpacked.path())?, _unpacked: Some(unpacked) })
     }
 
+    /// Whether the path is an archive that must be unpacked before its model can be read.
+    pub fn is_compressed(path: &Path) -> bool {
+        path.is_file() && matches!(Archive::of(path), Ok(Some(Archive::GzippedTar | Archive::Zip)))
+    }
+
     /// What to open as the model: a folder, a file or a prefix.
     pub fn model(&self) -> &Path {
         &self.model

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use umiak_ir::Result;
+use umiak_pipelines::is_image;
 
+use super::feeds::FeedReader;
 use super::shapes::{bounds, decimals, named, named_shape};
 use crate::{Feed, Model, Options, Precision, Uint8Input, npy};
 
@@ -14,7 +16,7 @@ use crate::{Feed, Model, Options, Precision, Uint8Input, npy};
 // Which model, and which part of it.
 #[derive(Args)]
 pub struct ModelArguments {
-    /// A graph file, a path prefix, a folder or a .tar archive
+    /// A graph file, a path prefix, a folder, or a .tar, .tar.gz or .zip archive
     #[arg(value_name = "MODEL")]
     pub model: PathBuf,
     /// The weights file, if it is not named like the graph file
@@ -84,8 +86,8 @@ pub struct CompileArguments {
     /// With fp16, keep the operator types or output names that match in FP32 (repeatable)
     #[arg(long, value_name = "PATTERN", help_heading = "Compiling")]
     pub keep_fp32: Vec<String>,
-    /// With fp16, inputs on which to find layers that overflow: a .npz, or a .npy if there is one input
-    /// (repeatable)
+    /// With fp16, inputs on which to find layers that overflow: an image, a .npz, or a .npy if there is one
+    /// input (repeatable)
     #[arg(long, value_name = "FILE", help_heading = "Compiling")]
     pub sample: Vec<PathBuf>,
     /// Apply no rewrite rules
@@ -104,11 +106,11 @@ impl CompileArguments {
     }
 
     fn with_options(&self, model: Model) -> Result<(Model, Options)> {
-        let read_sample = |path: &PathBuf| npy::read_feed(path, &model.input_names());
+        let reader = FeedReader::new(&model);
         let options = Options {
             precision: self.precision,
             keep_fp32: self.keep_fp32.clone(),
-            samples: self.sample.iter().map(read_sample).collect::<Result<_>>()?,
+            samples: self.sample.iter().map(|path| reader.all(path)).collect::<Result<Vec<_>>>()?.concat(),
             optimize: !self.no_optimize,
             ..self.model.options()
         };
@@ -124,7 +126,8 @@ impl CompileArguments {
 // The tensors to run a model on.
 #[derive(Args)]
 pub struct InputArguments {
-    /// An input as NAME=FILE.npy, all of them as FILE.npz, or the only one as FILE.npy (repeatable)
+    /// An input as NAME=FILE.npy, all of them as FILE.npz, the only one as FILE.npy, or an image for the model's own
+    /// steps (repeatable)
     #[arg(short, long, value_name = "NAME=FILE")]
     pub input: Vec<String>,
 }
@@ -133,11 +136,11 @@ impl InputArguments {
     /// Reads the files, which leaves checking the tensors to the session.
     pub fn read(&self, model: &Model) -> Result<Feed> {
         let names = model.input_names();
-        let mut feed = Feed::new();
+        let (reader, mut feed) = (FeedReader::new(model), Feed::new());
         for (name, path) in self.input.iter().map(|text| split_input(text, &names)) {
             match name {
-                None => feed.extend(npy::read_feed(&path, &names)?),
-                Some(name) => feed.push((name.to_owned(), npy::read_named(&path, name)?)),
+                Some(name) if !is_image(&path) => feed.push((name.to_owned(), npy::read_named(&path, name)?)),
+                _ => feed.extend(reader.one(&path)?),
             }
         }
         Ok(feed)

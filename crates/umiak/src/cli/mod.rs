@@ -1,6 +1,7 @@
 //! The command line, as a function, so that the Python wheel can hold it too. Not a stable interface.
 
 mod arguments;
+mod feeds;
 mod pages;
 mod pipeline;
 mod shapes;

@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use umiak_ir::{Context, Result, ensure};
+use umiak_pipelines::is_image;
 
 use super::arguments::open_model;
+use super::feeds::FeedReader;
 use super::terminal;
 use super::timeout::Timeout;
 use crate::outputs::refuse_to_overwrite;
 use crate::signature::Signature;
-use crate::{Calibration, Feed, LayerError, Model, Options, QuantizeOptions, Quantized, npy};
+use crate::{Calibration, Feed, LayerError, Model, Options, QuantizeOptions, Quantized};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -23,10 +25,10 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// A graph file, a path prefix, a folder or a .tar archive
+    /// A graph file, a path prefix, a folder, or a .tar, .tar.gz or .zip archive
     #[arg(value_name = "MODEL")]
     model: PathBuf,
-    /// A folder with a file for each sample: a .npz, or a .npy if the model has one input
+    /// A folder with a file for each sample: an image, a .npz, or a .npy if the model has one input
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
     /// The file to write, which every command takes as a MODEL
@@ -113,7 +115,7 @@ fn options(arguments: &Arguments) -> Result<QuantizeOptions> {
     Ok(QuantizeOptions { calibration, percentile, max_error: arguments.max_error })
 }
 
-/// The NumPy files in a folder, by name, or the one file that `data` is.
+/// The NumPy files in a folder, or else its images, by name; or the one file that `data` is.
 fn sample_files(data: &Path) -> Result<Vec<PathBuf>> {
     if data.is_file() {
         return Ok(vec![data.into()]);
@@ -121,12 +123,13 @@ fn sample_files(data: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(data).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> =
         entries.context(|| format!("cannot read the samples in {}", data.display()))?;
-    files.retain(|file| {
-        let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        // macOS leaves a hidden `._` twin beside each file that it copies.
-        !name.starts_with('.') && (name.ends_with(".npy") || name.ends_with(".npz"))
-    });
-    ensure!(!files.is_empty(), Input, "there is no .npy or .npz file in {}", data.display());
+    let name = |file: &PathBuf| file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    // macOS leaves a hidden `._` twin beside each file that it copies.
+    files.retain(|file| !name(file).starts_with('.'));
+    let is_numpy = |file: &PathBuf| name(file).ends_with(".npy") || name(file).ends_with(".npz");
+    let has_numpy = files.iter().any(is_numpy);
+    files.retain(|file| if has_numpy { is_numpy(file) } else { is_image(file) });
+    ensure!(!files.is_empty(), Input, "there is no .npy or .npz file in {}, and no image", data.display());
     files.sort();
     Ok(files)
 }
@@ -134,13 +137,15 @@ fn sample_files(data: &Path) -> Result<Vec<PathBuf>> {
 /// Checks each sample here, where its file can be named.
 fn read_samples(model: &Model, files: &[PathBuf]) -> Result<Vec<Feed>> {
     let graph = model.import(&Options::default())?;
-    let (signature, names) = (Signature::new(model, &graph), model.input_names());
-    let read = |file: &PathBuf| {
-        let feed = npy::read_feed(file, &names)?;
-        signature.arrange(&feed).context(|| file.display())?;
-        Ok(feed)
-    };
-    files.iter().map(read).collect()
+    let (signature, reader) = (Signature::new(model, &graph), FeedReader::new(model));
+    let mut samples = Vec::new();
+    for file in files {
+        for feed in reader.all(file)? {
+            signature.arrange(&feed).context(|| file.display())?;
+            samples.push(feed);
+        }
+    }
+    Ok(samples)
 }
 
 fn report(quantized: &Quantized) -> String {

@@ -1,9 +1,7 @@
 //! Images as the inputs of a model, for what takes tensors.
 
-use std::path::Path;
-
 use umiak_ir::{Context, Result, error};
-use umiak_pipelines::{Feeder, Image};
+use umiak_pipelines::{Feeder, Image, ModelFiles};
 
 use crate::{Feed, Model, Options, Tensor};
 
@@ -18,8 +16,10 @@ impl Model {
             .files()
             .first()
             .ok_or_else(|| error!(Input, "a model from bytes has no YAML file with its steps"))?;
-        let folder = file.parent().unwrap_or(Path::new(""));
-        Feeder::new(self.import(&Options::default())?, folder).map(ImageSteps).context(|| file.display())
+        let files = ModelFiles::on_disk(file).context(|| file.display())?;
+        Feeder::new(self.import(&Options::default())?, files.folder())
+            .map(ImageSteps)
+            .context(|| file.display())
     }
 }
 

@@ -94,5 +94,5 @@ fn parse(mut rest: Bytes, files: Vec<PathBuf>) -> Result<Model> {
     let plan = serde_json::from_slice::<Plan>(&plan).map_err(|cause| error!(Model, "{cause}"));
     let plan = plan.and_then(|plan| plan.check().map(|()| plan)).context(|| "its ranges are damaged")?;
     let program = Program::from_bytes(graph, Some(weights).filter(|weights| !weights.is_empty()))?;
-    Ok(Model { program, quantization: Some(Arc::new(Quantization { plan, files })) })
+    Ok(Model { program, quantization: Some(Arc::new(Quantization { plan, files })), archive: None })
 }

@@ -144,7 +144,7 @@ impl Model {
             quantized: layer.is_quantized,
         });
         let quantization = Some(Arc::new(Quantization { plan: result.plan, files: self.files().to_vec() }));
-        let model = Self { program: self.program.clone(), quantization };
+        let model = Self { quantization, ..self.clone() };
         Ok(Quantized { model, layers: layers.collect(), error: result.error })
     }
 }
