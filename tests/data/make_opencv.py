@@ -45,15 +45,16 @@ def box_case() -> dict[str, object]:
     corners = least_rectangle(points)
     offset = pyclipper.PyclipperOffset()
     offset.AddPath(corners, pyclipper.JT_ROUND, pyclipper.ET_CLOSEDPOLYGON)
-    grown = np.array(offset.Execute(cv2.contourArea(corners) * 1.5 / cv2.arcLength(corners, True))[0], np.int32)
+    grown = np.array(
+        offset.Execute(cv2.contourArea(corners) * 1.5 / cv2.arcLength(corners, True))[0], np.int32
+    )
     width, height = rng.integers(4, 60, 2).tolist()
     target = np.float32([[0, 0], [width, 0], [width, height], [0, height]])
     transform = cv2.getPerspectiveTransform(corners, target)
     warped = cv2.warpPerspective(
         noise(100, 90), transform, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
     )
-    inside = points - points.min(0)
-    covered = cv2.fillPoly(np.zeros(inside.max(0)[::-1] + 1, np.uint8), inside[None], 1)
+    covered = cv2.fillPoly(np.zeros((70, 90), np.uint8), points[None], 1)
     return {
         "points": points.tolist(),
         "rectangle": corners.tolist(),
@@ -86,8 +87,12 @@ def filter_case(source: list[int], target: list[int], kind: int) -> list[object]
 
 bilinear = [*sizes(30, 150), [[64, 40], [32, 20]], [[1, 1], [9, 5]], [[200, 27], [356, 48]]]
 cases = {
-    "bilinear": [[source, target, checksum(cv2.resize(noise(*source), target))] for source, target in bilinear],
-    "filters": [filter_case(source, [7, 6], kind) for source in ([23, 19], [3, 4], [20, 4]) for kind in range(5)],
+    "bilinear": [
+        [source, target, checksum(cv2.resize(noise(*source), target))] for source, target in bilinear
+    ],
+    "filters": [
+        filter_case(source, [7, 6], kind) for source in ([23, 19], [3, 4], [20, 4]) for kind in range(5)
+    ],
     "pillow": [pillow_case(*pair) for pair in [*sizes(12, 90), [[300, 41], [24, 24]], [[50, 333], [30, 30]]]],
     "boxes": [box_case() for _ in range(40)],
     "borders": [border_case(threshold, dilates) for threshold in (40, 128, 200) for dilates in (False, True)],

@@ -17,7 +17,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-os.environ |= {"PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK": "True", "HF_HUB_OFFLINE": "1", "GLOG_minloglevel": "3"}
+os.environ |= {
+    "PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK": "True",
+    "HF_HUB_OFFLINE": "1",
+    "GLOG_minloglevel": "3",
+}
 
 import cv2
 import numpy as np
@@ -30,7 +34,7 @@ from paddlex import create_model
 Fields = dict[str, Any]
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 TABLE_TOKENS = ["<tr>", "</tr>", "<td>", "<td", ">", "</td>", ' colspan="2"']
-FORMULA_TOKENS = ["Ġ\\frac", "Ġ{", "Ġ}", "Ġx", "Ġy", "Ġ2", "Ġ^", "Ġ\\alpha", "Ġ+", "Ġ\\", "Ã©", "ab"]
+FORMULA_TOKENS = ["Ġ\\frac", "Ġ{", "Ġ}", "Ġx", "Ġy", "Ġ2", "Ġ^", "Ġ\\alpha", "Ġ+", "Ġ\\", "ab"]
 
 
 class Probe(nn.Layer):
@@ -79,8 +83,12 @@ class FormulaReader(Probe):
 
 
 class Unwarper(nn.Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tint = self.create_parameter([3, 1, 1], default_initializer=nn.initializer.Uniform(0.8, 1.0))
+
     def forward(self, image: Any) -> Any:
-        return paddle.roll(image, 9, 3) * paddle.to_tensor([0.999, 0.8, 0.9]).reshape([1, 3, 1, 1])
+        return paddle.roll(image, 9, 3) * self.tint
 
 
 def export(folder: Path, network: nn.Layer, name: str | None, config: Fields, channels: int = 3) -> Path:
@@ -104,8 +112,9 @@ def classifier_steps(labels: list[str], *sizing: Fields) -> Fields:
 
 
 def tokenizer(special: list[str], decoder: Fields | None) -> Fields:
+    """Without a decoder, PaddleX garbles what is not ASCII, such as the two bytes of é."""
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-    vocabulary = {token: number for number, token in enumerate(special + FORMULA_TOKENS)}
+    vocabulary = {token: number for number, token in enumerate([*special, *FORMULA_TOKENS[:-1], "Ã©" if decoder else "ab"])}
     return {
         "added_tokens": [{"id": at, "content": x, "special": True} | flags for at, x in enumerate(special)],
         "decoder": decoder,
@@ -116,7 +125,12 @@ def tokenizer(special: list[str], decoder: Fields | None) -> Fields:
 def seeded_models() -> Iterator[tuple[str, nn.Layer, Fields, int]]:
     """The name that PaddleX knows a model by, its network, its file, and its number of channels."""
     labels, crop = ["cat", "7", "猫", "dog", "ant"], {"CropImage": {"size": 56}}
-    yield "PP-LCNet_x1_0", Classifier(5), classifier_steps(labels, {"ResizeImage": {"resize_short": 64}}, crop), 3
+    yield (
+        "PP-LCNet_x1_0",
+        Classifier(5),
+        classifier_steps(labels, {"ResizeImage": {"resize_short": 64}}, crop),
+        3,
+    )
     pillow = {"ResizeImage": {"size": [70, 60], "backend": "pil", "interpolation": "bicubic"}}
     yield "ResNet50", Classifier(5), classifier_steps(labels, pillow, crop), 3
 
@@ -125,7 +139,12 @@ def seeded_models() -> Iterator[tuple[str, nn.Layer, Fields, int]]:
     normalize = {"type": "NormalizeImage", "norm_type": "none", **IMAGENET}
     layout = {"layout_nms": True, "layout_merge_bboxes_mode": "large", "layout_unclip_ratio": 1.1}
     yield "PP-DocLayout-L", Detector(150), boxes | layout | {"Preprocess": [resize, normalize, permute]}, 3
-    steps = [resize | {"keep_ratio": True, "interp": 2}, normalize, permute, {"type": "PadStride", "stride": 32}]
+    steps = [
+        resize | {"keep_ratio": True, "interp": 2},
+        normalize,
+        permute,
+        {"type": "PadStride", "stride": 32},
+    ]
     yield "FasterRCNN-ResNet50", Detector(150), boxes | {"Preprocess": steps}, 3
 
     transforms = [{"type": "Resize", "target_size": [128, 64]}, {"type": "Normalize"}]
@@ -150,7 +169,12 @@ def seeded_models() -> Iterator[tuple[str, nn.Layer, Fields, int]]:
     files = {"fast_tokenizer_file": tokenizer(["<s>", "<pad>", "</s>"], byte_level)}
     steps = [{"UniMERNetImgDecode": {"input_size": [60, 100]}}, {"UniMERNetTestTransform": None}]
     for name, last in [("PP-FormulaNet-S", "LatexImageFormat"), ("UniMERNet", "UniMERNetImageFormat")]:
-        yield name, FormulaReader(count, 1), listed(*steps, {last: None}, name="UniMERNetDecode", character_dict=files), 1
+        yield (
+            name,
+            FormulaReader(count, 1),
+            listed(*steps, {last: None}, name="UniMERNetDecode", character_dict=files),
+            1,
+        )
     latex = listed(
         {"DecodeImage": {"channel_first": False}},
         {"MinMaxResize": {"min_dimensions": [32, 32], "max_dimensions": [192, 96]}},
@@ -219,13 +243,9 @@ def paddleseg_answer(model: Path, image: Path) -> Fields:
 
 
 def trained_detector_answer(model: Path, image: Path) -> Fields:
-    """For the usual file of PaddleDetection or PaddleX 2: a cubic resize, and ImageNet's statistics."""
-    if (model / "model.yml").exists():
-        config = yaml.load((model / "model.yml").read_text("utf-8"), yaml.FullLoader)
-        size, labels = config["Transforms"][0]["Resize"]["target_size"], config["_Attributes"]["labels"]
-    else:
-        config = yaml.safe_load((model / "infer_cfg.yml").read_text("utf-8"))
-        size, labels = config["Preprocess"][0]["target_size"], config["label_list"]
+    """For the usual file of PaddleDetection: a cubic resize, and ImageNet's statistics."""
+    config = yaml.safe_load((model / "infer_cfg.yml").read_text("utf-8"))
+    size, labels = config["Preprocess"][0]["target_size"], config["label_list"]
     pixels = cv2.imread(str(image))[..., ::-1]
     scaled = cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_CUBIC) / 255
     normalized = ((scaled - IMAGENET["mean"]) / IMAGENET["std"]).transpose(2, 0, 1)
@@ -247,12 +267,16 @@ class Judge:
         command = [self.umiak, *words, "--json", *self.flags]
         lines = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()
         found = list(differences([json.loads(line) for line in lines], theirs, "", tolerance))
-        print(f"{'FAIL' if found else 'ok  '} {title}: {len(json.dumps(theirs))} bytes of answers", flush=True)
+        print(
+            f"{'FAIL' if found else 'ok  '} {title}: {len(json.dumps(theirs))} bytes of answers", flush=True
+        )
         for difference in found[:5]:
             print(f"     {difference}")
         self.failures += bool(found)
 
-    def predict(self, title: str, model: Path, images: list[Path], answer: Callable[[Path, Path], Fields]) -> None:
+    def predict(
+        self, title: str, model: Path, images: list[Path], answer: Callable[[Path, Path], Fields]
+    ) -> None:
         self.compare(title, ["predict", model, *images], [answer(model, image) for image in images])
 
 
@@ -282,26 +306,39 @@ def compare_ocr(judge: Judge, scratch: Path, detector: Path, recognizer: Path, p
         "textline_orientation": line_model,
     }
     names = {
-        f"{role}_model_name": yaml.safe_load((model / "inference.yml").read_text("utf-8"))["Global"]["model_name"]
+        f"{role}_model_name": yaml.safe_load((model / "inference.yml").read_text("utf-8"))["Global"][
+            "model_name"
+        ]
         for role, model in models.items()
     }
     folders = {f"{role}_model_dir": str(model) for role, model in models.items()}
-    reader = PaddleOCR(**names, **folders, enable_mkldnn=False, cpu_threads=1)
+    # In a larger batch, PaddleX 3.7 gives every line the orientation of the batch's first.
+    reader = PaddleOCR(**names, **folders, textline_orientation_batch_size=1, enable_mkldnn=False)
     words = ["ocr", turned, "--det", detector, "--rec", recognizer, "--page-orientation", page_model]
     theirs = reader.predict(str(turned))[0].json["res"]
     # Scores move with the padding, and what is read of a line that was turned wrongly moves with them.
     del theirs["rec_scores"], theirs["rec_texts"]
-    judge.compare("OCR with all five models", [*words, "--unwarp", unwarper, "--line-orientation", line_model], [theirs])
-    only_pages = {"use_doc_orientation_classify": True, "use_doc_unwarping": False, "use_textline_orientation": False}
+    judge.compare(
+        "OCR with all five models", [*words, "--unwarp", unwarper, "--line-orientation", line_model], [theirs]
+    )
+    only_pages = {
+        "use_doc_orientation_classify": True,
+        "use_doc_unwarping": False,
+        "use_textline_orientation": False,
+    }
     theirs = reader.predict(str(turned), return_word_box=True, **only_pages)[0].json["res"]
     judge.compare("OCR with word boxes", [*words, "--word-boxes"], [theirs], tolerance=0.03)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("umiak", type=Path)
     parser.add_argument("--ocr", nargs=3, type=Path, metavar=("DETECTOR", "RECOGNISER", "PAGES"))
-    parser.add_argument("--model", nargs=2, type=Path, action="append", default=[], metavar=("FOLDER", "IMAGES"))
+    parser.add_argument(
+        "--model", nargs=2, type=Path, action="append", default=[], metavar=("FOLDER", "IMAGES")
+    )
     parser.add_argument("--backend", default="cpu")
     options = parser.parse_args()
     judge = Judge(options.umiak, ["--backend", options.backend, "--precision", "fp32"])
@@ -319,7 +356,9 @@ def main() -> int:
         judge.predict("PaddleSeg", model, images, paddleseg_answer)
         for model, photos in options.model:
             answers = [trained_detector_answer(model, photo) for photo in sorted(photos.glob("*.jpg"))]
-            judge.compare(model.name, ["predict", model, photos, "--threshold", "0.05"], answers, tolerance=0.01)
+            judge.compare(
+                model.name, ["predict", model, photos, "--threshold", "0.05"], answers, tolerance=0.01
+            )
         if options.ocr:
             compare_ocr(judge, scratch, *options.ocr)
     return int(judge.failures > 0)

@@ -44,12 +44,17 @@ def gap(ours, image):
         ("WEBP", "RGB", {"lossless": True}, 0),
         ("WEBP", "RGB", {}, 0),
         *[("BMP", mode, {}, 0) for mode in ("1", "P", "RGB")],
-        *[("TIFF", mode, {"compression": "tiff_lzw"}, 0) for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "CMYK")],
+        *[
+            ("TIFF", mode, {"compression": "tiff_lzw"}, 0)
+            for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "CMYK")
+        ],
         ("TIFF", "P", {"big_tiff": True}, 0),
         ("TIFF", "1", {"compression": "group4"}, 0),
         ("TIFF", "1", {"compression": "group4", "tiffinfo": {262: 0}}, 0),
         ("TIFF", "1", {"compression": "group4", "tiffinfo": {266: 2}}, 0),
-        ("TIFF", "1", {"compression": "group3"}, 0),
+        ("TIFF", "1", {"compression": "group3", "strip_size": 70}, 0),
+        ("TIFF", "1", {"compression": "group3", "tiffinfo": {266: 2, 292: 5}}, 0),
+        ("TIFF", "1", {"compression": "tiff_ccitt"}, 0),
         ("TIFF", "RGB", {"compression": "packbits"}, 0),
         ("TIFF", "RGB", {"compression": "tiff_adobe_deflate"}, 0),
         ("TIFF", "RGB", {"compression": "jpeg"}, 3),

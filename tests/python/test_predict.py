@@ -47,7 +47,13 @@ def labels(output):
 
 def test_paths_bytes_and_arrays_give_one_answer(classifier, photos, backend):
     predictor, path = umiak.Predictor(classifier, backend=backend), photos / "1.png"
-    sources = [path, path.read_bytes(), umiak.read_image(path), np.asarray(Image.open(path)), Image.open(path)]
+    sources = [
+        path,
+        path.read_bytes(),
+        umiak.read_image(path),
+        np.asarray(Image.open(path)),
+        Image.open(path),
+    ]
     answers = list(predictor.predict_all(sources, top_k=2))
     assert answers[0] == predictor.predict(path, top_k=2)
     assert [answer["input_path"] for answer in answers] == [str(path), None, None, None, None]
@@ -63,7 +69,11 @@ def test_mistakes_are_named(classifier, photos):
     with pytest.raises(umiak.InputError, match=r"not float32\[4, 4, 3\]"):
         predictor.predict(np.zeros((4, 4, 3), np.float32))
     answers = list(predictor.predict_all([b"text", photos, np.zeros((20, 20), np.uint8)], keep_going=True))
-    assert [type(answer.get("error")) for answer in answers] == [umiak.InputError, *[type(None)] * 3, umiak.InputError]
+    assert [type(answer.get("error")) for answer in answers] == [
+        umiak.InputError,
+        *[type(None)] * 3,
+        umiak.InputError,
+    ]
 
 
 def test_a_bad_file_is_reported_and_the_rest_are_answered(classifier, photos, call):
@@ -113,7 +123,9 @@ def test_an_archive_cannot_write_outside_its_folder(photos, call, tmp_path):
 
 def test_other_commands_take_images_through_the_models_steps(classifier, photos, call, tmp_path):
     prepared = umiak.load(classifier).prepare(photos / "2.png")["image"]
-    np.testing.assert_allclose(prepared[0, 0], (np.asarray(Image.open(photos / "2.png")) / 255 - 0.5) / 0.25, atol=1e-6)
+    np.testing.assert_allclose(
+        prepared[0, 0], (np.asarray(Image.open(photos / "2.png")) / 255 - 0.5) / 0.25, atol=1e-6
+    )
     call("umiak", "run", classifier, "--input", photos / "2.png", "--output-dir", "out")
     assert np.load(tmp_path / "out/output_0.npy").argmax() == 2
     call("umiak", "verify", classifier, "--backend", "cpu", "--input", photos / "2.png")

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::geometry::{Mask, Point, bounds, cover, grow, least_rectangle};
+use crate::geometry::{Mask, Point, cover, grow, least_rectangle};
 use crate::pixels::{
     Filter, Image, Quad, Size, pillow, resample, resize_bilinear, steps_between, warp_to_rectangle,
 };
@@ -95,10 +95,8 @@ fn warping_gives_the_same_bytes() {
 #[test]
 fn polygons_cover_the_same_pixels() {
     for case in cases::<BoxCase>("boxes") {
-        let [left, top, right, bottom] = bounds(&case.points);
-        let inside: Vec<_> = case.points.iter().map(|[x, y]| [x - left, y - top]).collect();
-        let covered = cover(&inside, [right - left + 1, bottom - top + 1].map(|extent| extent as usize));
-        assert_eq!(checksum(bytemuck::cast_slice(&covered)), case.covered, "{inside:?}");
+        let covered = cover(&case.points, [90, 70]);
+        assert_eq!(checksum(bytemuck::cast_slice(&covered)), case.covered, "{:?}", case.points);
     }
 }
 

@@ -3,6 +3,7 @@
 mod alpha;
 mod document;
 mod encode;
+mod fax;
 mod jpeg;
 mod pdf;
 mod still;

@@ -2,12 +2,12 @@
 
 use std::io::Cursor;
 
-use tiff::decoder::{Decoder, DecodingResult, Limits};
+use tiff::decoder::{ChunkType, Decoder, DecodingResult, Limits};
 use tiff::tags::{ByteOrder, Tag};
 use tiff::{ColorType, TiffError};
 use umiak_ir::{Error, Result, bail, ensure, error};
 
-use super::alpha;
+use super::{alpha, fax};
 use crate::pixels::{Image, Size};
 
 type Reader<'a> = Decoder<Cursor<&'a [u8]>>;
@@ -66,11 +66,36 @@ pub(super) fn decode(bytes: &[u8], page: usize) -> Result<Image> {
     let size = stored_size(&mut reader)?;
     let samples = if number(&mut reader, Tag::PhotometricInterpretation) == Some(PALETTE) {
         palette_colours(bytes, page, &mut reader)?
+    } else if let Some(compression @ fax::HUFFMAN..=fax::GROUP_4) = number(&mut reader, Tag::Compression) {
+        fax_levels(bytes, compression, &mut reader)?
     } else {
         colours(&mut reader)?
     };
     let orientation = number(&mut reader, Tag::Orientation).and_then(|value| u8::try_from(value).ok());
     Ok(alpha::to_image(size, samples)?.upright(orientation.unwrap_or(1)))
+}
+
+/// The library knows neither Group 3 nor the order of bits that fax machines use.
+fn fax_levels(bytes: &[u8], compression: u16, reader: &mut Reader) -> Result<Vec<u8>> {
+    const GROUP_3_OPTIONS: u16 = 292;
+    ensure!(reader.get_chunk_type() == ChunkType::Strip, Input, "a TIFF of fax tiles cannot be read");
+    let coding = fax::Coding {
+        compression,
+        is_two_dimensional: number(reader, Tag::from_u16_exhaustive(GROUP_3_OPTIONS))
+            .is_some_and(|flags| flags & 1 == 1),
+        has_lowest_bit_first: number(reader, Tag::FillOrder) == Some(2),
+        is_inverted: number(reader, Tag::PhotometricInterpretation) == Some(BLACK_IS_ZERO),
+    };
+    let [width, height] = stored_size(reader)?;
+    let strip_rows = (reader.chunk_dimensions().1 as usize).clamp(1, height);
+    let starts = reader.get_tag_u64_vec(Tag::StripOffsets).map_err(failed)?;
+    let lengths = reader.get_tag_u64_vec(Tag::StripByteCounts).map_err(failed)?;
+    let mut levels = vec![0; width * height];
+    for (index, rows) in levels.chunks_mut(strip_rows * width).enumerate() {
+        let strip = || bytes.get(*starts.get(index)? as usize..)?.get(..*lengths.get(index)? as usize);
+        coding.decode(strip().ok_or_else(|| error!(Input, "the TIFF is cut short"))?, width, rows)?;
+    }
+    Ok(levels)
 }
 
 /// Grey or RGB samples, with alpha if there is any.

@@ -24,21 +24,45 @@ pub(crate) fn cover(polygon: &[Point], [width, height]: Size) -> Vec<bool> {
     let mut covered = vec![false; width * height];
     let mut crossings = Vec::new();
     for (&from, &to) in polygon.iter().zip(polygon.iter().cycle().skip(1)) {
-        for [x, y] in line(from, to).map(|point| point.map(|at| at as usize)) {
-            if x < width && y < height {
-                covered[y * width + x] = true;
-            }
+        let (ends, is_visible) = clipped([from, to], [width, height]);
+        for [x, y] in line(ends[0], ends[1]).filter(|_| is_visible) {
+            covered[y as usize * width + x as usize] = true;
         }
-        let slope = f64::from(to[0] - from[0]) / f64::from(to[1] - from[1]);
+        // OpenCV rounds an edge that lies wholly in the window, and truncates any other.
+        let rounding = if ends == [from, to] && is_visible { 0.5 } else { 0.0 };
+        let [start, end] = if ends[0][1] == ends[1][1] { [from, to] } else { ends };
+        let slope = f64::from(end[0] - start[0]) / f64::from(end[1] - start[1]);
         let rows = from[1].min(to[1]).max(0)..from[1].max(to[1]).min(height as i32);
-        crossings.extend(rows.map(|y| (y as usize, f64::from(from[0]) + f64::from(y - from[1]) * slope)));
+        crossings.extend(
+            rows.map(|y| (y as usize, f64::from(start[0]) + rounding + f64::from(y - start[1]) * slope)),
+        );
     }
     crossings.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
     for &[(y, enters), (_, leaves)] in crossings.as_chunks::<2>().0 {
-        let [start, end] = [enters + 0.5, leaves + 1.5].map(|x| (x as usize).min(width));
+        let [start, end] = [enters, leaves + 1.0].map(|x| (x as usize).min(width));
         covered[y * width..][start.min(end)..end].fill(true);
     }
     covered
+}
+
+/// Moves the ends of a line onto the window, first vertically, and says whether any of it is inside.
+fn clipped(mut ends: [Point; 2], window: Size) -> ([Point; 2], bool) {
+    let inside = |point: Point, axis: usize| point[axis].clamp(0, window[axis] as i32 - 1);
+    for (axis, other) in [(1, 0), (0, 1)] {
+        let sides = |axis: usize| ends.map(|end| (end[axis] - inside(end, axis)).signum());
+        if [0, 1].into_iter().map(sides).any(|[first, second]| first != 0 && first == second) {
+            return (ends, false);
+        }
+        for end in 0..2 {
+            let shift = inside(ends[end], axis) - ends[end][axis];
+            if shift != 0 {
+                let change = |axis: usize| i64::from(ends[1][axis] - ends[0][axis]);
+                ends[end][other] += (i64::from(shift) * change(other) / change(axis)) as i32;
+                ends[end][axis] += shift;
+            }
+        }
+    }
+    (ends, ends.iter().all(|&end| end == [inside(end, 0), inside(end, 1)]))
 }
 
 /// Bresenham's line, drawn from left to right.
