@@ -60,8 +60,9 @@ def paddlex(model_name: str, files: Path, config: dict[str, Any] | None) -> Any:
             Path(folder, "inference.yml").write_text(
                 json.dumps({"Global": {"model_name": model_name}, **config})
             )
-        # Paddle 3.3.1 fails on several of these with oneDNN.
-        model = create_model(model_name, folder, engine="paddle_static", engine_config={"run_mode": "paddle"})
+        # Paddle 3.3.1 fails on several of these with oneDNN, and on an old table model in its new IR.
+        engine = {"run_mode": "paddle", "enable_new_ir": Path(folder, "inference.json").exists()}
+        model = create_model(model_name, folder, engine="paddle_static", engine_config=engine)
         return next(iter(model.predict(image)))
 
 
