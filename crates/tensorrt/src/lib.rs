@@ -12,9 +12,11 @@ mod native;
 #[cfg(not(feature = "tensorrt"))]
 #[path = "native/absent.rs"]
 mod native;
+mod padding;
 mod plan;
 mod profile;
 mod replay;
+mod sources;
 
 use std::borrow::Cow;
 use std::time::Duration;

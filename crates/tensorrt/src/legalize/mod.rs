@@ -2,7 +2,6 @@
 
 mod refusals;
 mod rewrites;
-mod sources;
 
 use umiak_ir::{
     Activation, Binary, Combine, DType, Graph, Interpolation, Node, Op, Padding, PoolKind, Reduction, Result,
@@ -12,8 +11,12 @@ use umiak_ir::{
 pub use refusals::{refusals, refuse};
 pub use rewrites::TOP_K_LIMIT;
 
-/// Shared decompositions come first, then TensorRT's own rewrites. Each makes work for the other.
 pub fn legalize(graph: &Graph) -> Result<Graph> {
+    to_layers(&crate::padding::pad(&umiak_passes::decompose(graph, &has_layer)?)?)
+}
+
+/// Shared decompositions come first, then TensorRT's own rewrites. Each makes work for the other.
+fn to_layers(graph: &Graph) -> Result<Graph> {
     let is_legal =
         |graph: &Graph, node: &Node| has_layer(graph, node) && rewrites::find(graph, node).is_none();
     let legal = umiak_passes::legalize(graph, is_legal, |r, node| {

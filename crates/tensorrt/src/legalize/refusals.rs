@@ -4,8 +4,8 @@ use rustc_hash::FxHashSet;
 use umiak_ir::{Graph, Node, Op, Result, Role, Unsupported, Value, error};
 
 use super::rewrites::{MAX_TOP_K, upper_bound};
-use super::sources::{Source, Sources};
 use crate::shell_word;
+use crate::sources::{Source, Sources};
 
 const MAX_RANK: usize = 8;
 

@@ -2,23 +2,11 @@
 
 use std::mem;
 
-use umiak_ir::{Binary, DType, Graph, Node, Op, Result, Tensor, Value};
+use umiak_ir::{DType, Node, Op, PadMode, Result, Tensor};
 
 use super::Lowering;
 use crate::plan::ElementWiseOperation::{And, Less, Max, Sum};
 use crate::plan::{Body, Kind, TensorId};
-
-/// Recognises `if count > 0 { trim(rows, count) } else { constant }`, by which old detectors say that
-/// they found nothing, and gives the trimmed rows and the constant.
-pub fn rows_or_placeholder(graph: &Graph, value: Value) -> Option<(Value, Tensor)> {
-    let choice = graph.producer(value).filter(|node| node.op == Op::If && node.outputs.len() == 1)?;
-    let [rows, placeholder] = [0, 1].map(|side| choice.blocks[side].results[0]);
-    let trim =
-        graph.producer(rows).filter(|node| node.op == Op::Trim && choice.blocks[0].nodes.is_empty())?;
-    let test = graph.producer(choice.inputs[0]).filter(|node| node.op == Op::Binary(Binary::Less))?;
-    let has_rows = graph.uniform_value(test.inputs[0]) == Some(0.0) && test.inputs[1] == trim.inputs[1];
-    Some((rows, graph.constant(placeholder).filter(|_| has_rows)?.clone()))
-}
 
 impl<'a> Lowering<'a> {
     fn body(
@@ -87,6 +75,22 @@ impl<'a> Lowering<'a> {
             }
         }
         Ok(results)
+    }
+
+    /// For a node that pads what a loop has collected up to the loop's limit, the loop's own rows.
+    pub(super) fn filled_up(&mut self, node: &Node) -> Option<TensorId> {
+        let (graph, scan) = (self.graph, node.inputs[0]);
+        let (looped, &(rows, count)) =
+            graph.producer(scan).filter(|node| node.op == Op::Loop).zip(self.padded.get(&scan))?;
+        let (limit, mut pads) = (graph.contents(looped.inputs[0])?.pop()??, graph.contents(node.inputs[1])?);
+        let added = pads.remove(graph.rank(scan))?;
+        let fills_up = node.op == Op::Pad(PadMode::Constant)
+            && added + &graph.shape(scan)[0] == limit
+            && pads.iter().all(|pad| pad.as_ref().is_some_and(|pad| pad.is(0)));
+        fills_up.then(|| {
+            let fill = self.with_rank(node.inputs[2], graph.rank(scan));
+            self.fill_padding(rows, count, graph.rank(scan), fill)
+        })
     }
 
     /// Turns `(condition, carried...)` into the recurrences' values. A loop cannot have both kinds of

@@ -154,6 +154,18 @@ impl Lowering<'_> {
     /// Fills the rows from `count` on with -1, which as a label, a score or an index says that nothing is there.
     pub(super) fn blank_padding(&mut self, rows: TensorId, count: TensorId, like: Value) -> TensorId {
         let (dtype, rank) = (self.graph.dtype(like), self.graph.rank(like));
+        let blank =
+            self.number(if matches!(dtype, DType::Bool | DType::U8) { 0.0 } else { -1.0 }, dtype, rank);
+        self.fill_padding(rows, count, rank, blank)
+    }
+
+    pub(super) fn fill_padding(
+        &mut self,
+        rows: TensorId,
+        count: TensorId,
+        rank: usize,
+        fill: TensorId,
+    ) -> TensorId {
         let shape = self.add(Kind::Shape, &[rows]);
         let length = self.element(shape, 0);
         let inputs = [self.vector(&[length]), self.constant(Tensor::scalar(0i64)), self.ints([1])];
@@ -161,9 +173,7 @@ impl Lowering<'_> {
         let count = self.unsqueeze(count, [0]);
         let is_real = self.element_wise(Less, positions, count);
         let is_real = self.unsqueeze(is_real, 1..rank);
-        let blank =
-            self.number(if matches!(dtype, DType::Bool | DType::U8) { 0.0 } else { -1.0 }, dtype, rank);
-        self.add(Kind::Select, &[is_real, rows, blank])
+        self.add(Kind::Select, &[is_real, rows, fill])
     }
 }
 

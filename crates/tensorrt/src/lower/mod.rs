@@ -183,7 +183,7 @@ impl<'a> Lowering<'a> {
     fn output(&mut self, port: &Port) -> Output {
         self.origin = Arc::new(Origin { output: port.name.clone(), ..Origin::default() });
         let dtype = self.graph.dtype(port.value);
-        let (value, placeholder) = control::rows_or_placeholder(self.graph, port.value).unzip();
+        let (value, placeholder) = crate::padding::rows_or_placeholder(self.graph, port.value).unzip();
         let (rows, count) = match self.padded.get(&value.unwrap_or(port.value)) {
             Some(&(rows, count)) => (self.blank_padding(rows, count, port.value), Some(count)),
             None => (self.tensor(port.value), None),
@@ -264,7 +264,7 @@ impl<'a> Lowering<'a> {
             Op::Expand => self.expand(node),
             Op::Tile => self.tile(node),
             Op::Slice { axes } => self.slice(node, axes),
-            Op::Pad(mode) => self.pad(node, *mode),
+            Op::Pad(mode) => self.filled_up(node).unwrap_or_else(|| self.pad(node, *mode)),
             Op::Trim => {
                 let (rows, count) = (self.tensor(node.inputs[0]), self.tensor(node.inputs[1]));
                 self.trim(node.output(), rows, count)

@@ -20,6 +20,7 @@ pub enum Source {
     LoopState,
 }
 
+#[derive(Clone)]
 pub struct Sources(Vec<Source>);
 
 impl Sources {
@@ -35,8 +36,7 @@ impl Sources {
             };
         }
         for node in graph.all_nodes() {
-            let source = sources.of_results(graph, node);
-            node.outputs.iter().for_each(|output| sources.0[output.index()] = source);
+            sources.update(graph, node);
             let params = node.blocks.iter().flat_map(|block| &block.params);
             params.for_each(|param| sources.0[param.index()] = Source::LoopState);
         }
@@ -45,6 +45,21 @@ impl Sources {
 
     pub fn get(&self, value: Value) -> Source {
         self.0[value.index()]
+    }
+
+    pub fn set(&mut self, value: Value, source: Source) {
+        self.0[value.index()] = source;
+    }
+
+    /// Makes the value known no earlier than this.
+    pub fn raise(&mut self, value: Value, source: Source) {
+        self.set(value, self.get(value).max(source));
+    }
+
+    /// Derives the sources of the node's results from those of what it reads.
+    pub fn update(&mut self, graph: &Graph, node: &Node) {
+        let source = self.of_results(graph, node);
+        node.outputs.iter().for_each(|&output| self.set(output, source));
     }
 
     fn of_results(&self, graph: &Graph, node: &Node) -> Source {
