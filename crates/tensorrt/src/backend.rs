@@ -34,7 +34,9 @@ impl Backend for TensorRt {
 
     fn prepare(&self, graph: Graph, settings: &Settings) -> Result<Arc<dyn Executable>> {
         match self {
-            Self::Engine => crate::native::prepare(crate::Plan::new(&graph)?, settings),
+            Self::Engine => {
+                crate::native::prepare(crate::Network::new(&graph, Default::default())?, settings)
+            }
             Self::Plan => {
                 let threads = Threads::new(settings.threads);
                 Ok(host_executable(Box::new(OnThreads(crate::plan_executor(&graph)?, threads))))

@@ -1,10 +1,11 @@
 //! The TensorRT back end.
 //!
-//! A graph is legalised, then lowered to a [`Plan`] of layers. That much is plain data and needs no
+//! A graph is padded and legalised into a [`Network`], then lowered to a [`Plan`] of layers. That much is plain data and needs no
 //! library: the plan can be printed, and replayed on the CPU. With the feature `tensorrt`, [`build`]
 //! hands the plan to NVIDIA's builder, and the back end [`TensorRt`] runs the result.
 
 mod backend;
+mod interface;
 mod legalize;
 mod lower;
 #[cfg(feature = "tensorrt")]
@@ -12,28 +13,32 @@ mod native;
 #[cfg(not(feature = "tensorrt"))]
 #[path = "native/absent.rs"]
 mod native;
+mod network;
 mod padding;
 mod plan;
 mod profile;
 mod replay;
 mod sources;
+mod turing;
 
 use std::borrow::Cow;
 use std::time::Duration;
 
-use umiak_ir::{Bytes, Evaluator, Executor, Graph, Result, Tensor, Unsupported};
+use umiak_ir::{Bytes, Evaluator, Executor, Graph, Result, Tensor};
 
 pub use backend::TensorRt;
+pub use interface::Scalars;
 pub use native::{availability, build};
+pub use network::{Network, unsupported};
 pub use plan::Plan;
-pub use profile::{Bounds, Profile};
+pub use profile::{Bounds, InputShape, Profile};
 
 /// Paddle operators that are never built, and why.
 pub const REFUSED: &[(&[&str], &str)] = &[];
 
 /// Paddle operators that are built only in some forms, and how.
 pub const RESTRICTED: &[(&[&str], &str)] = &[
-    (&["while"], "values must keep their shapes between iterations, and collected results need a bound"),
+    (&["while"], "a loop whose values grow, or that collects results, needs a bound on its iterations"),
     (&["strided_slice", "set_value"], "the strides must be constant"),
     (&["multiclass_nms3", "matrix_nms", "nms", "generate_proposals"], "outputs are padded, with a count"),
     (&["nonzero", "masked_select"], "outputs are padded, with a count"),
@@ -63,11 +68,9 @@ pub struct Engine {
 }
 
 impl Plan {
-    /// Fails with everything that TensorRT cannot build, and where to cut the model instead.
+    /// The plan of the graph's [`Network`], before any ranges are known.
     pub fn new(graph: &Graph) -> Result<Self> {
-        let legal = legalize::legalize(graph)?;
-        legalize::refuse(graph, &legalize::refusals(&legal))?;
-        lower::lower(&legal)
+        Network::new(graph, Scalars::default())?.plan()
     }
 
     /// What the plan computes. Its inputs and outputs are the engine's own, counts included.
@@ -81,28 +84,27 @@ fn shell_word(names: &str) -> Cow<'_, str> {
     shlex::try_quote(names).unwrap_or("NAME".into())
 }
 
-/// What TensorRT cannot build.
-pub fn unsupported(graph: &Graph) -> Vec<Unsupported> {
-    match legalize::legalize(graph) {
-        Ok(legal) => legalize::refusals(&legal),
-        Err(error) => vec![Unsupported { origin: Default::default(), reason: error.to_string() }],
-    }
-}
-
 /// Executes the layer plan on the CPU, to check the mapping where no engine can run.
 pub fn plan_executor(graph: &Graph) -> Result<Box<dyn Executor>> {
-    let plan = Plan::new(graph)?;
+    let network = Network::new(graph, Scalars::default())?;
+    let plan = network.plan()?;
     let evaluator = Evaluator::new(plan.graph()?);
-    Ok(Box::new(PlanExecutor { plan, evaluator }))
+    Ok(Box::new(PlanExecutor { network, plan, evaluator }))
 }
 
 struct PlanExecutor {
+    network: Network,
     plan: Plan,
     evaluator: Evaluator,
 }
 
 impl Executor for PlanExecutor {
     fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.plan.restore_outputs(self.evaluator.run(&self.plan.narrow_inputs(inputs))?)
+        let inputs = self.plan.narrow_inputs(inputs);
+        let results = match self.network.within(&[Profile::exactly(self.network.graph(), &inputs)])? {
+            Cow::Borrowed(_) => self.evaluator.run(&inputs),
+            Cow::Owned(network) => Evaluator::new(network.plan()?.graph()?).run(&inputs),
+        };
+        self.plan.restore_outputs(results?)
     }
 }

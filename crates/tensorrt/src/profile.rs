@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use umiak_ir::{Context, Result, bail, ensure, error};
+use umiak_ir::{Context, Graph, Port, Result, Tensor, bail, ensure, error};
 
-use crate::plan::{Input, Plan};
 use crate::shell_word;
+use crate::sources::MAX_SHAPE_TENSOR;
 
 /// The least, the most common and the greatest of a shape, or of a shape tensor's values.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +21,24 @@ pub struct Profile {
     pub shapes: BTreeMap<String, Bounds>,
     /// For the inputs whose values decide shapes. Those of other inputs are ignored.
     pub values: BTreeMap<String, Bounds>,
+}
+
+/// What a range has to suit.
+pub struct InputShape {
+    pub name: String,
+    /// `None` is a dynamic axis.
+    pub shape: Vec<Option<usize>>,
+}
+
+impl InputShape {
+    pub fn all(graph: &Graph) -> Vec<Self> {
+        let shape = |port: &Port| graph.shape(port.value).iter().map(|dim| dim.extent()).collect();
+        graph.inputs().iter().map(|port| Self { name: port.name.clone(), shape: shape(port) }).collect()
+    }
+
+    pub fn is_dynamic(&self) -> bool {
+        self.shape.contains(&None)
+    }
 }
 
 impl Bounds {
@@ -47,7 +65,7 @@ impl Bounds {
         Ok(())
     }
 
-    fn check_shape_of(&self, input: &Input) -> Result<()> {
+    fn check_shape_of(&self, input: &InputShape) -> Result<()> {
         self.check_order()?;
         let (given, rank) = (self.min.len(), input.shape.len());
         ensure!(given == rank, Input, "it has {given} axes, but the input has {rank}");
@@ -65,26 +83,25 @@ impl Bounds {
     }
 }
 
-impl Plan {
-    pub fn input_names(&self) -> impl Iterator<Item = &str> {
-        self.inputs.iter().map(|input| input.binding.name.as_str())
-    }
-
-    /// The names of the inputs that need a range.
-    pub fn dynamic_inputs(&self) -> impl Iterator<Item = &str> {
-        self.inputs
-            .iter()
-            .filter(|input| input.shape.contains(&None))
-            .map(|input| input.binding.name.as_str())
-    }
-}
-
 impl Profile {
-    /// Refuses ranges that do not suit the plan's inputs, and dynamic inputs that have none.
-    pub fn check(&self, plan: &Plan) -> Result<()> {
+    /// The ranges that hold just these inputs of `graph`.
+    pub(crate) fn exactly(graph: &Graph, inputs: &[Tensor]) -> Self {
+        let mut profile = Self::default();
+        for (port, tensor) in graph.inputs().iter().zip(inputs) {
+            let shape = tensor.shape().iter().map(|&extent| extent as i64).collect();
+            profile.shapes.insert(port.name.clone(), Bounds::exactly(shape));
+            if tensor.dtype().is_integer() && tensor.len() <= MAX_SHAPE_TENSOR {
+                profile.values.insert(port.name.clone(), Bounds::exactly(tensor.to_i64s()));
+            }
+        }
+        profile
+    }
+
+    /// Refuses ranges that do not suit the inputs, and dynamic inputs that have none.
+    pub fn check(&self, inputs: &[InputShape]) -> Result<()> {
         let find = |name: &String| {
-            plan.inputs.iter().find(|input| input.binding.name == *name).ok_or_else(|| {
-                let names: Vec<_> = plan.input_names().collect();
+            inputs.iter().find(|input| input.name == *name).ok_or_else(|| {
+                let names: Vec<_> = inputs.iter().map(|input| input.name.as_str()).collect();
                 error!(
                     Input,
                     "there is a range for `{name}`, but the model's inputs are: {}",
@@ -99,9 +116,8 @@ impl Profile {
             find(name)?;
             bounds.check_order().context(|| format!("the values of `{name}`"))?;
         }
-        let lacks_range =
-            |input: &&Input| input.shape.contains(&None) && !self.shapes.contains_key(&input.binding.name);
-        let flags: Vec<_> = plan.inputs.iter().filter(lacks_range).map(example_flag).collect();
+        let lacks_range = |input: &&InputShape| input.is_dynamic() && !self.shapes.contains_key(&input.name);
+        let flags: Vec<_> = inputs.iter().filter(lacks_range).map(example_flag).collect();
         let flags = flags.join(" ");
         ensure!(
             flags.is_empty(),
@@ -112,18 +128,12 @@ impl Profile {
     }
 }
 
-fn example_flag(input: &Input) -> String {
+fn example_flag(input: &InputShape) -> String {
     let bound = |batch: usize, other: usize| {
         let extents = input.shape.iter().enumerate();
         let extents =
             extents.map(|(axis, extent)| extent.unwrap_or(if axis == 0 { batch } else { other }).to_string());
         extents.collect::<Vec<_>>().join("x")
     };
-    format!(
-        "--shape {}={}:{}:{}",
-        shell_word(&input.binding.name),
-        bound(1, 32),
-        bound(1, 320),
-        bound(8, 960)
-    )
+    format!("--shape {}={}:{}:{}", shell_word(&input.name), bound(1, 32), bound(1, 320), bound(8, 960))
 }

@@ -3,7 +3,7 @@
 use umiak_ir::{DType, Graph, Node, Op, Value};
 
 /// The most elements that a shape tensor has.
-const MAX_SHAPE_TENSOR: usize = 64;
+pub const MAX_SHAPE_TENSOR: usize = 64;
 
 /// From earliest to latest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

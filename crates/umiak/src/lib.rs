@@ -70,7 +70,7 @@ mod verify;
 
 pub use backend::Backend;
 pub use dtype::{DType, Element};
-pub use engine::{Engine, EngineOptions, InputRange};
+pub use engine::{Engine, EngineBuilder, EngineOptions, InputRange};
 pub use inspect::{Inspection, Refusal};
 pub use model::Model;
 pub use onnx::{Onnx, OnnxOptions, Target};

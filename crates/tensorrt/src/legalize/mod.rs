@@ -2,6 +2,7 @@
 
 mod refusals;
 mod rewrites;
+mod sorting;
 
 use umiak_ir::{
     Activation, Binary, Combine, DType, Graph, Interpolation, Node, Op, Padding, PoolKind, Reduction, Result,
@@ -10,9 +11,17 @@ use umiak_ir::{
 
 pub use refusals::{refusals, refuse};
 pub use rewrites::TOP_K_LIMIT;
+pub use sorting::{bound_sorts, is_open_sort};
+
+/// Only the shared decompositions, which leave fewer operators to pad.
+pub fn decompose(graph: &Graph) -> Result<Graph> {
+    umiak_passes::decompose(graph, &has_layer)
+}
 
 pub fn legalize(graph: &Graph) -> Result<Graph> {
-    to_layers(&crate::padding::pad(&umiak_passes::decompose(graph, &has_layer)?)?)
+    let graph = to_layers(graph)?;
+    let has_sorts = graph.all_nodes().iter().any(|node| matches!(node.op, Op::TopK { .. }));
+    if has_sorts { to_layers(&sorting::order_ties(&graph)?) } else { Ok(graph) }
 }
 
 /// Shared decompositions come first, then TensorRT's own rewrites. Each makes work for the other.

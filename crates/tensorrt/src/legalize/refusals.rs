@@ -12,14 +12,8 @@ const MAX_RANK: usize = 8;
 /// The nodes of a legalised graph that have no layers.
 pub fn refusals(graph: &Graph) -> Vec<Unsupported> {
     let sources = Sources::of(graph);
-    let uses = graph.uses();
-    let is_padded_output = |node: &Node| {
-        node.op == Op::Trim
-            && uses.readers(node.output()).is_empty()
-            && graph.main().results.contains(&node.output())
-    };
     let refusal = |node| Some(Unsupported::new(node, reason(graph, &sources, node)?));
-    graph.all_nodes().into_iter().filter(|node| !is_padded_output(node)).filter_map(refusal).collect()
+    graph.all_nodes().into_iter().filter_map(refusal).collect()
 }
 
 fn reason(graph: &Graph, sources: &Sources, node: &Node) -> Option<String> {
@@ -40,9 +34,12 @@ fn reason(graph: &Graph, sources: &Sources, node: &Node) -> Option<String> {
         Op::TopK { .. } if upper_bound(graph, node.inputs[1]) > Some(MAX_TOP_K) => {
             return Some(format!("it sorts more than {MAX_TOP_K} elements"));
         }
+        Op::If if has_sizes_from_data(graph, sources, node) => {
+            "a size in a branch depends on data, and has no bound"
+        }
         Op::Loop => return loop_reason(graph, node).map(Into::into),
         _ if is_sized_by(Source::LoopState) => {
-            "its size changes inside a loop, where TensorRT needs fixed sizes"
+            "its size changes inside a loop, and Umiak finds no bound for it"
         }
         _ if is_sized_by(Source::OtherInputs) => {
             "its size is computed from an input that is not int32 or int64"
@@ -50,6 +47,14 @@ fn reason(graph: &Graph, sources: &Sources, node: &Node) -> Option<String> {
         _ => return None,
     };
     Some(reason.into())
+}
+
+/// Such a branch overflows the builder's stack.
+fn has_sizes_from_data(graph: &Graph, sources: &Sources, branch: &Node) -> bool {
+    let is_sized =
+        |node: &Node| node.operands(Role::Size).any(|operand| sources.get(operand) == Source::Data);
+    let inner = branch.blocks.iter().flat_map(|block| graph.nodes_within(block));
+    inner.chain(graph.captures(branch).into_iter().filter_map(|value| graph.producer(value))).any(is_sized)
 }
 
 fn loop_reason(graph: &Graph, node: &Node) -> Option<&'static str> {
@@ -61,7 +66,7 @@ fn loop_reason(graph: &Graph, node: &Node) -> Option<&'static str> {
     };
     if body.params[1..].iter().zip(&body.results[1..]).any(grows) {
         return Some(
-            "a value changes its shape from one iteration to the next, which TensorRT's loops do not allow",
+            "a value changes its shape from one iteration to the next, and Umiak finds no bound for it",
         );
     }
     let has_scans = body.results.len() > body.params.len();

@@ -140,8 +140,7 @@ impl Lowering<'_> {
         self.read(x, Region { stride, ..Region::from_origin(sizes) }, SampleMode::StrictBounds, None)
     }
 
-    /// The first `count` of `rows`, as `result`. An output gets the padded rows and the count instead,
-    /// and if nothing else reads the slice, no size in the engine depends on data.
+    /// The first `count` of `rows`, as `result`.
     pub(super) fn trim(&mut self, result: Value, rows: TensorId, count: TensorId) -> TensorId {
         self.padded.insert(result, (rows, count));
         let mut sizes = self.extents_of(rows, result);
@@ -151,14 +150,7 @@ impl Lowering<'_> {
         self.read(rows, Region::from_origin(sizes), SampleMode::StrictBounds, None)
     }
 
-    /// Fills the rows from `count` on with -1, which as a label, a score or an index says that nothing is there.
-    pub(super) fn blank_padding(&mut self, rows: TensorId, count: TensorId, like: Value) -> TensorId {
-        let (dtype, rank) = (self.graph.dtype(like), self.graph.rank(like));
-        let blank =
-            self.number(if matches!(dtype, DType::Bool | DType::U8) { 0.0 } else { -1.0 }, dtype, rank);
-        self.fill_padding(rows, count, rank, blank)
-    }
-
+    /// `rows`, with `fill` from row `count` on.
     pub(super) fn fill_padding(
         &mut self,
         rows: TensorId,

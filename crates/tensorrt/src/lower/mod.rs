@@ -10,9 +10,10 @@ mod sizes;
 use std::sync::Arc;
 
 use log::warn;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use umiak_ir::{Block, DType, Graph, Node, Op, Origin, Port, Result, Tensor, Value, bail};
 
+use crate::interface::Exposure;
 use crate::plan::{Binding, Indexing, Input, Kind, Layer, Output, Plan, TensorId};
 
 /// Constants up to this many elements are shared by content.
@@ -27,12 +28,22 @@ fn stored(dtype: DType) -> DType {
     }
 }
 
-pub fn lower(graph: &Graph) -> Result<Plan> {
+pub fn lower(graph: &Graph, exposures: &[Exposure]) -> Result<Plan> {
     warn_of_narrowing(graph);
     let mut lowering = Lowering::new(graph);
     let inputs = graph.inputs().iter().map(|port| lowering.input(port)).collect();
     lowering.block(graph.main())?;
-    let outputs = graph.outputs().iter().map(|port| lowering.output(port)).collect();
+    let (mut ports, mut outputs) = (graph.outputs(), Vec::new());
+    for Exposure { has_count, placeholder } in exposures.iter().cloned() {
+        let (binding, dtype) = (lowering.output(&ports[0]), graph.dtype(ports[0].value));
+        outputs.push(Output {
+            binding,
+            dtype,
+            count: has_count.then(|| lowering.output(&ports[1])),
+            placeholder,
+        });
+        ports = &ports[1 + usize::from(has_count)..];
+    }
     let layers = lowering.constants.into_iter().chain(lowering.layers).collect();
     let mut plan = Plan { inputs, layers, outputs, tensor_count: lowering.tensor_count };
     plan.prune();
@@ -67,7 +78,6 @@ struct Lowering<'a> {
     small_constants: FxHashMap<Tensor, TensorId>,
     /// By value and rank.
     weights: FxHashMap<(Value, usize), TensorId>,
-    binding_names: FxHashSet<String>,
 }
 
 impl<'a> Lowering<'a> {
@@ -82,7 +92,6 @@ impl<'a> Lowering<'a> {
             padded: FxHashMap::default(),
             small_constants: FxHashMap::default(),
             weights: FxHashMap::default(),
-            binding_names: FxHashSet::default(),
         }
     }
 
@@ -152,14 +161,6 @@ impl<'a> Lowering<'a> {
         self.add(kind, &inputs)
     }
 
-    fn bind(&mut self, name: &str, tensor: TensorId) -> Binding {
-        let mut name = name.to_owned();
-        while !self.binding_names.insert(name.clone()) {
-            name.push_str(".copy");
-        }
-        Binding { name, tensor }
-    }
-
     /// TensorRT converts uint8 only from and to floats.
     fn cast_bytes(&mut self, tensor: TensorId, to: DType) -> TensorId {
         let floats = self.add(Kind::Cast(DType::F32), &[tensor]);
@@ -173,29 +174,22 @@ impl<'a> Lowering<'a> {
         self.tensors.insert(port.value, inner);
         let shape = ty.shape.iter().map(|dim| dim.extent()).collect();
         Input {
-            binding: self.bind(&port.name, tensor),
+            binding: Binding { name: port.name.clone(), tensor },
             dtype: if is_byte { ty.dtype } else { stored(ty.dtype) },
             shape,
         }
     }
 
     /// Each output gets a layer of its own, as a tensor has one name and an input cannot be an output.
-    fn output(&mut self, port: &Port) -> Output {
+    fn output(&mut self, port: &Port) -> Binding {
         self.origin = Arc::new(Origin { output: port.name.clone(), ..Origin::default() });
-        let dtype = self.graph.dtype(port.value);
-        let (value, placeholder) = crate::padding::rows_or_placeholder(self.graph, port.value).unzip();
-        let (rows, count) = match self.padded.get(&value.unwrap_or(port.value)) {
-            Some(&(rows, count)) => (self.blank_padding(rows, count, port.value), Some(count)),
-            None => (self.tensor(port.value), None),
+        let (dtype, inner) = (self.graph.dtype(port.value), self.tensor(port.value));
+        let tensor = if dtype == DType::U8 {
+            self.cast_bytes(inner, dtype)
+        } else {
+            self.add(Kind::Identity, &[inner])
         };
-        let rows =
-            if dtype == DType::U8 { self.cast_bytes(rows, dtype) } else { self.add(Kind::Identity, &[rows]) };
-        let binding = self.bind(&port.name, rows);
-        let count = count.map(|count| {
-            let count = self.add(Kind::Identity, &[count]);
-            self.bind(&format!("{}.count", binding.name), count)
-        });
-        Output { binding, dtype, count, placeholder }
+        Binding { name: port.name.clone(), tensor }
     }
 
     fn block(&mut self, block: &'a Block) -> Result<Vec<TensorId>> {

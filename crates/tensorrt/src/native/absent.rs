@@ -5,7 +5,7 @@ use std::sync::Arc;
 use umiak_ir::{Error, Result, error};
 use umiak_runtime::{Executable, Settings};
 
-use crate::{BuildOptions, Engine, Plan, Progress};
+use crate::{BuildOptions, Engine, Network, Plan, Progress};
 
 fn absent() -> Error {
     error!(Unavailable, "this build of Umiak has no TensorRT; rebuild it with `--features tensorrt`")
@@ -23,6 +23,6 @@ pub fn build(_: &Plan, _: &BuildOptions, _: &Progress) -> Result<Engine> {
     Err(absent())
 }
 
-pub fn prepare(_: Plan, _: &Settings) -> Result<Arc<dyn Executable>> {
+pub fn prepare(_: Network, _: &Settings) -> Result<Arc<dyn Executable>> {
     Err(absent())
 }

@@ -4,7 +4,7 @@ use umiak_ir::{Bytes, Result};
 
 use super::isolation::isolated;
 use super::library;
-use super::network::Network;
+use super::network::Definition;
 use crate::replay::replay;
 use crate::{BuildOptions, Engine, Plan, Progress};
 
@@ -12,7 +12,7 @@ use crate::{BuildOptions, Engine, Plan, Progress};
 pub fn build(plan: &Plan, options: &BuildOptions, progress: &Progress) -> Result<Engine> {
     let (library, types) = (library::load()?, replay(plan)?.types);
     let (builder_time, bytes) =
-        isolated(progress, |progress| Network::define(library, plan, &types)?.build(options, progress))?;
+        isolated(progress, |progress| Definition::define(library, plan, &types)?.build(options, progress))?;
     Ok(Engine { bytes, builder_time })
 }
 
@@ -20,7 +20,7 @@ pub fn build(plan: &Plan, options: &BuildOptions, progress: &Progress) -> Result
 pub fn shape_tensors(plan: &Plan) -> Result<Vec<bool>> {
     let (library, types) = (library::load()?, replay(plan)?.types);
     let (flags, _) = isolated(&|_, _, _| (), |_| {
-        let network = Network::define(library, plan, &types)?;
+        let network = Definition::define(library, plan, &types)?;
         Ok((plan.inputs.iter().map(|input| network.is_shape_tensor(input)).collect(), Bytes::new()))
     })?;
     Ok(flags)

@@ -107,7 +107,7 @@ impl EngineContext {
         inputs: &[Datum],
     ) -> Result<Vec<DeviceTensor>> {
         let (mut on_host, mut on_device, mut bindings) = (Vec::new(), Vec::new(), Vec::new());
-        for (name, datum) in plan.input_names().zip(inputs) {
+        for (name, datum) in plan.inputs.iter().map(|input| &input.binding.name).zip(inputs) {
             let address = if engine.is_on_host(name)? {
                 on_host.push_mut(aligned_copy(self.fetch(datum)?.bytes())).as_ptr() as Address
             } else {

@@ -1,4 +1,4 @@
-//! A plan's engines, from the disk cache or else from the builder.
+//! A network's engines, from the disk cache or else from the builder.
 
 use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use umiak_ir::{Bytes, Result};
 use super::building;
 use super::library::{self, RTX_CAPABILITIES};
 use crate::plan::calls::Attribute;
-use crate::{BuildOptions, Plan, Profile};
+use crate::{BuildOptions, Network, Plan, Profile};
 
 /// The builder's choice of GPU for a session on one of this compute capability.
 fn capabilities_for(capability: u32) -> Vec<u32> {
@@ -19,23 +19,22 @@ fn capabilities_for(capability: u32) -> Vec<u32> {
 }
 
 pub struct Engines {
+    network: Network,
     cache: Cache,
     compute_capabilities: Vec<u32>,
 }
 
 impl Engines {
     /// Engines hold the weights, so without a `folder` they never reach the disk.
-    pub fn new(plan: &Plan, gpu_name: &str, capability: u32, folder: Option<PathBuf>) -> Result<Self> {
+    pub fn new(network: Network, gpu_name: &str, capability: u32, folder: Option<PathBuf>) -> Result<Self> {
         let versions = (env!("CARGO_PKG_VERSION"), &library::load()?.description);
-        let contents = folder.is_some().then_some(Contents(plan));
-        Ok(Self {
-            cache: Cache::new(folder, (versions, gpu_name, contents)),
-            compute_capabilities: capabilities_for(capability),
-        })
+        let compute_capabilities = capabilities_for(capability);
+        network.check_rtx_gpus(&compute_capabilities)?;
+        let contents = folder.is_some().then(|| network.plan().map(Contents)).transpose()?;
+        Ok(Self { network, cache: Cache::new(folder, (versions, gpu_name, contents)), compute_capabilities })
     }
 
-    /// `plan` must be the one that it was made with.
-    pub fn get(&self, plan: &Plan, profile: &Profile) -> Result<Bytes> {
+    pub fn get(&self, profile: &Profile) -> Result<Bytes> {
         let compute_capabilities = self.compute_capabilities.clone();
         let options = BuildOptions { profiles: vec![profile.clone()], compute_capabilities, workspace: None };
         if let Some(engine) = self.cache.get(&options) {
@@ -43,16 +42,17 @@ impl Engines {
             return Ok(engine.into());
         }
         info!("building an engine for {profile:?}");
-        let engine = building::build(plan, &options, &|_, _, _| ())?.bytes;
+        let plan = self.network.within(&options.profiles)?.plan()?;
+        let engine = building::build(&plan, &options, &|_, _, _| ())?.bytes;
         self.cache.put(&options, &engine);
         Ok(engine)
     }
 }
 
 /// Hashes the layers and all their weights.
-struct Contents<'a>(&'a Plan);
+struct Contents(Plan);
 
-impl Hash for Contents<'_> {
+impl Hash for Contents {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         self.0.to_string().hash(hasher);
         for (_, attribute) in self.0.calls().into_iter().flat_map(|call| call.attributes) {
@@ -87,8 +87,8 @@ mod tests {
             let weights = b.tensor(Tensor::vector(&[vec![2.0; 99], vec![last_weight]].concat()));
             let y = b.mul(x, weights).unwrap();
             b.output("y", y);
-            let plan = Plan::new(&b.finish()).unwrap();
-            Engines::new(&plan, gpu, 75, folder_to_use).unwrap().get(&plan, &Profile::default()).unwrap();
+            let network = Network::new(&b.finish(), Default::default()).unwrap();
+            Engines::new(network, gpu, 75, folder_to_use).unwrap().get(&Profile::default()).unwrap();
             let files = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().metadata().unwrap());
             Vec::from_iter(files.map(|file| (file.ino(), file.mode() & 0o777)))
         };

@@ -12,10 +12,10 @@ use super::context::{EngineContext, EngineSource};
 use super::engines::Engines;
 use super::execution::LoadedEngine;
 use super::library;
-use crate::{Bounds, Plan, Profile};
+use crate::{Bounds, Network, Plan, Profile};
 
 /// The engine is built, or read from the cache, at the first run.
-pub fn prepare(plan: Plan, settings: &Settings) -> Result<Arc<dyn Executable>> {
+pub fn prepare(network: Network, settings: &Settings) -> Result<Arc<dyn Executable>> {
     library::load()?;
     let device = Device::open(settings.device).map_err(|cause| {
         error!(
@@ -23,11 +23,12 @@ pub fn prepare(plan: Plan, settings: &Settings) -> Result<Arc<dyn Executable>> {
             "cannot run an engine: {cause}; `--backend tensorrt-plan` runs its layers on the CPU"
         )
     })?;
+    let plan = network.plan()?;
     let folder = umiak_cache::cache_folder().filter(|_| settings.may_store_weights);
     let folder = folder.map(|folder| folder.join("tensorrt"));
     Ok(Arc::new(EngineExecutable {
         is_shape_tensor: shape_tensors(&plan)?,
-        engines: Engines::new(&plan, &device.name()?, device.properties.capability, folder)?,
+        engines: Engines::new(network, &device.name()?, device.properties.capability, folder)?,
         plan,
         device,
         pool: Pool::shared(device)?,
@@ -80,7 +81,7 @@ impl EngineSource for EngineExecutable {
         if let Some((_, engine)) = current.as_ref().filter(|(built_for, _)| *built_for == profile) {
             return Ok(engine.clone());
         }
-        let engine = Arc::new(LoadedEngine::new(&self.engines.get(&self.plan, &profile)?, self.device)?);
+        let engine = Arc::new(LoadedEngine::new(&self.engines.get(&profile)?, self.device)?);
         *current = Some((profile, engine.clone()));
         Ok(engine)
     }

@@ -92,7 +92,9 @@ impl Execution {
         stream: &Arc<Stream>,
     ) -> Result<Vec<DeviceTensor>> {
         let (raw, _inside) = (self.raw.as_ptr(), library::shared());
-        for (name, Binding { shape, address }) in plan.input_names().zip(inputs) {
+        for (name, Binding { shape, address }) in
+            plan.inputs.iter().map(|input| &input.binding.name).zip(inputs)
+        {
             let (text, shape) = (c_string(name)?, Integers::new(shape));
             // SAFETY: the caller vouches for the memory.
             let is_set =

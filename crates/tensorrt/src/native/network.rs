@@ -14,17 +14,17 @@ use super::library::{Library, check, failure};
 use super::reports;
 use crate::plan::calls::{Attribute, Call};
 use crate::plan::{Input, Plan, TensorId};
-use crate::{Bounds, BuildOptions, Profile, Progress, shell_word};
+use crate::{Bounds, BuildOptions, InputShape, Profile, Progress, shell_word};
 
 /// A defined network. TensorRT reads the plan's weights until the engine is built.
-pub struct Network<'a> {
+pub struct Definition<'a> {
     raw: NonNull<ffi::Network>,
     plan: &'a Plan,
     /// Copies of the weights that a mapped file holds unaligned.
     aligned_weights: Vec<Vec<ffi::AlignedBytes>>,
 }
 
-impl Drop for Network<'_> {
+impl Drop for Definition<'_> {
     fn drop(&mut self) {
         // SAFETY: the pointer came from `umiak_trt_network_new`, and is not used again.
         unsafe { ffi::umiak_trt_network_free(self.raw.as_ptr()) }
@@ -35,7 +35,7 @@ fn number(tensor: TensorId) -> i64 {
     tensor.0 as i64
 }
 
-impl<'a> Network<'a> {
+impl<'a> Definition<'a> {
     /// `types` are those that the library must infer, by tensor.
     pub fn define(library: &Library, plan: &'a Plan, types: &[Option<Type>]) -> Result<Self> {
         // SAFETY: the factory is the library's own, which is never unloaded.
@@ -165,7 +165,9 @@ impl<'a> Network<'a> {
     }
 
     fn add_profile(&mut self, profile: &Profile) -> Result<()> {
-        profile.check(self.plan)?;
+        let shape =
+            |input: &Input| InputShape { name: input.binding.name.clone(), shape: input.shape.clone() };
+        profile.check(&Vec::from_iter(self.plan.inputs.iter().map(shape)))?;
         for input in &self.plan.inputs {
             let name = &input.binding.name;
             if input.shape.contains(&None) {

@@ -1,6 +1,6 @@
 //! Operators that move elements. Where they would start from a length, they gather instead.
 
-use umiak_ir::{Binary, Graph, Node, Op, PadMode, Result, Value, error};
+use umiak_ir::{Binary, Graph, Node, Op, PadMode, Reduction, Result, Value, error};
 
 use super::bounds::{Size, constant};
 use super::pass::{Extent, Padded, Pass};
@@ -95,10 +95,17 @@ impl Pass<'_, '_> {
             capacity,
             length: parts.iter().any(|part| part.extents[axis].is_padded()).then_some(end),
         };
-        let mut joined = Padded { data, ..parts.swap_remove(0) };
+        let mut joined = Padded { data, ..parts[0].clone() };
         joined.extents[axis] = extent;
-        if !gaps.is_empty() {
-            let places = self.r.iota(capacity)?;
+        let extent = Extent {
+            capacity: self
+                .spliced_capacity(node, axis, &parts)?
+                .filter(|_| extent.is_padded())
+                .unwrap_or(capacity),
+            ..extent
+        };
+        if !gaps.is_empty() || extent.capacity != capacity {
+            let places = self.r.iota(extent.capacity)?;
             let mut positions = places;
             for (start, width) in gaps {
                 let is_before = self.r.less(places, start)?;
@@ -108,6 +115,48 @@ impl Pass<'_, '_> {
             self.pick(&mut joined, axis, positions, extent)?;
         }
         Ok(joined)
+    }
+
+    /// `x[:a]`, new items and `x[b:]` with `a <= b`, as in a write to a tensor array, hold no more than `x` and the items.
+    fn spliced_capacity(&mut self, node: &Node, axis: usize, parts: &[Padded]) -> Result<Option<Value>> {
+        let ([first, .., last], source) = (&node.inputs[..], self.source()) else { return Ok(None) };
+        let Some(([x, start, a], [same, b, end])) =
+            sliced(source, *first, axis).zip(sliced(source, *last, axis))
+        else {
+            return Ok(None);
+        };
+        let is_whole = x == same
+            && source.uniform_value(start) == Some(0.0)
+            && source.uniform_value(end) >= Some(ENDLESS as f64);
+        if !is_whole || !self.is_in_order(a, b)? {
+            return Ok(None);
+        }
+        let capacity = self.padded(x)?.extents[axis].capacity;
+        parts[1..parts.len() - 1]
+            .iter()
+            .try_fold(capacity, |sum, item| self.r.add(sum, item.extents[axis].capacity))
+            .map(Some)
+    }
+
+    /// Whether `0 <= a <= b`: as `i` and `i + 1` are, or the sizes of a tensor array's items summed up to those.
+    fn is_in_order(&mut self, a: Value, b: Value) -> Result<bool> {
+        let source = self.source();
+        let ((from, low), (to, high)) = (offset_from(source, a, &[]), offset_from(source, b, &[]));
+        let prefix = |total: Value| {
+            let sum = source
+                .producer(total)
+                .filter(|node| matches!(node.op, Op::Reduce { kind: Reduction::Sum, .. }))?;
+            let [sizes, start, count] = sliced(source, sum.inputs[0], 0)?;
+            let column = source.producer(sizes).filter(|node| node.op == Op::Gather { axis: 1 })?;
+            [start, column.inputs[1]]
+                .iter()
+                .all(|&zero| source.uniform_value(zero) == Some(0.0))
+                .then_some((sizes, count))
+        };
+        match prefix(from).zip(prefix(to)) {
+            Some(((sizes, i), (same, j))) if sizes == same && (low, high) == (0, 0) => self.is_in_order(i, j),
+            _ => Ok(from == to && low <= high && self.size(a)?.bounds.is_nonnegative(self.r)),
+        }
     }
 
     pub(super) fn slice(&mut self, node: &Node, axes: &[usize]) -> Result<Padded> {
@@ -141,7 +190,13 @@ impl Pass<'_, '_> {
         }
         let count = span.with_number(self.r, Binary::Add, step.abs() - 1)?;
         let count = count.with_number(self.r, Binary::FloorDiv, step.abs())?;
-        let extent = self.extent_of(&count)?;
+        let mut extent = self.extent_of(&count)?;
+        // A plain number makes it evident that a loop which appends such slices grows evenly.
+        if let Some(most) = widest(self.r, start, end).filter(|_| step == 1 && extent.is_padded())
+            && self.r.constant(extent.capacity).is_none()
+        {
+            extent.capacity = self.r.int(most);
+        }
         if step == 1 && start.is_fixed && self.is(start.actual, 0) {
             return self.fit(x, axis, extent);
         }
@@ -214,6 +269,13 @@ impl Pass<'_, '_> {
             }
         }
     }
+}
+
+/// The tensor, start and end of a plain slice along one axis.
+fn sliced(graph: &Graph, value: Value, axis: usize) -> Option<[Value; 3]> {
+    let node = graph.producer(value).filter(|node| node.op == Op::Slice { axes: vec![axis] })?;
+    (graph.uniform_value(node.inputs[3]) == Some(1.0))
+        .then(|| [node.inputs[0], node.inputs[1], node.inputs[2]])
 }
 
 pub fn capacities(extents: &[Extent]) -> Vec<Value> {

@@ -105,7 +105,9 @@ impl<'g> Pass<'_, 'g> {
                 let differs = change.is_some_and(|change| {
                     !change.is(0) && (change.known().is_some() || change.is_nonnegative())
                 });
-                before.is_padded() || after.is_padded() || differs
+                // As when the first value is only a placeholder.
+                let is_one_known = [before, after].map(|extent| self.r.constant(extent.capacity).is_some());
+                before.is_padded() || after.is_padded() || differs || is_one_known[0] != is_one_known[1]
             };
             let found = Vec::from_iter(candidates.extract_if(.., changes));
             if found.is_empty() {
@@ -132,15 +134,20 @@ impl<'g> Pass<'_, 'g> {
         let mut unsettled = Vec::new();
         for (index, growth) in growth_from_any.into_iter().enumerate() {
             // An axis that gains as much from any capacity as from its first does so in every iteration.
-            match growth
-                .filter(|growth| self.difference(needed[index], capacities[index]).as_ref() == Some(growth))
-            {
+            let is_even = |growth: &Dim| {
+                growth.known().is_some()
+                    || self.difference(needed[index], capacities[index]).as_ref() == Some(growth)
+            };
+            match growth.filter(is_even) {
                 Some(growth) if (Dim::from(0) - &growth).is_nonnegative() => {}
-                Some(_) => {
+                Some(growth) => {
                     let trips = looped
                         .most_trips
                         .ok_or_else(|| error!(Unsupported, "a value grows without a bound"))?;
-                    let step = self.r.sub(needed[index], capacities[index])?;
+                    let step = match growth.known() {
+                        Some(step) => self.r.int(step),
+                        None => self.r.sub(needed[index], capacities[index])?,
+                    };
                     let step = self.r.max(step, 0)?;
                     let gained = self.r.mul(step, trips)?;
                     capacities[index] = self.r.add(capacities[index], gained)?;

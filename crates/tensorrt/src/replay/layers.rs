@@ -41,6 +41,7 @@ pub fn apply(b: &mut Builder, kind: &Kind, inputs: &[Value]) -> Result<Vec<Value
         (&Kind::Slice(mode), &[x, start, size, stride, ref fill @ ..]) => {
             slices::slice(b, mode, x, [start, size, stride], fill.first().copied())
         }
+        (&Kind::TopK { largest, axis }, &[x, k]) => return top_k(b, x, k, axis, largest),
         (Kind::Squeeze, &[x, axes]) => b.squeeze(x, &constant_axes(b, axes)?),
         (Kind::Unsqueeze, &[x, axes]) => b.unsqueeze(x, &constant_axes(b, axes)?),
         _ => return b.apply(operator(kind)?, inputs),
@@ -89,7 +90,6 @@ fn operator(kind: &Kind) -> Result<Op> {
         Kind::Shuffle { transpose: Some(ref perm), .. } => Op::Transpose { perm: perm.clone() },
         Kind::Shuffle { zero_is_placeholder, .. } => Op::Reshape { zero_copies: zero_is_placeholder },
         Kind::SoftMax { axis } => Op::Softmax { axis },
-        Kind::TopK { largest, axis } => Op::TopK { axis, largest },
         Kind::Unary(kind) => Op::Unary(kind),
         _ => bail!(Runtime, "a layer has the wrong number of inputs"),
     })
@@ -140,6 +140,13 @@ fn check_limits(b: &Builder, kind: &Kind, inputs: &[Value]) -> Result<()> {
     let types = || inputs.iter().map(|&input| b.ty(input).to_string()).collect::<Vec<_>>().join(", ");
     ensure!(holds, Unsupported, "TensorRT's layer does not take {}", types());
     Ok(())
+}
+
+/// The order of ties is unspecified, so they come last first.
+fn top_k(b: &mut Builder, x: Value, k: Value, axis: usize, largest: bool) -> Result<Vec<Value>> {
+    let (reversed, extent) = (b.reverse(x, &[axis])?, b.extent(x, axis)?);
+    let ((values, from_end), last) = (b.top_k(reversed, k, axis, largest)?, b.sub(extent, 1)?);
+    Ok(vec![values, b.sub(last, from_end)?])
 }
 
 fn constant_axes(b: &Builder, axes: Value) -> Result<Vec<usize>> {

@@ -38,7 +38,7 @@ fn assert_is_engine(engine: &Engine) {
 #[ignore = "needs TensorRT"]
 fn every_layer_kind_builds_in_both_precisions() {
     let mut failures = Vec::new();
-    for sample in samples::all() {
+    for sample in samples::all().into_iter().chain(crate::padding::samples()) {
         for graph in [sample.graph.clone(), to_half(&sample.graph, &HalfOptions::default()).unwrap()] {
             match built(&graph, vec![profile(&sample, 2)]) {
                 Ok(engine) => assert_is_engine(&engine),
@@ -98,7 +98,7 @@ fn a_build_reports_progress_and_can_be_interrupted() {
 #[test]
 #[ignore = "needs a GPU that TensorRT supports"]
 fn engines_compute_what_their_graphs_do_on_gpu() {
-    for sample in samples::all() {
+    for sample in samples::all().into_iter().chain(crate::padding::samples()) {
         let runner = Runner::new(&TensorRt::Engine, sample.graph.clone(), &Settings::default());
         assert_matches_evaluator(&runner.expect(sample.name), &sample);
     }

@@ -2,5 +2,6 @@
 
 #[cfg(feature = "tensorrt")]
 mod engines;
+mod padding;
 mod plans;
 mod samples;

@@ -1,7 +1,7 @@
 //! What needs no library.
 
 use umiak_ir::*;
-use umiak_tensorrt::{Bounds, Plan, Profile, plan_executor, unsupported};
+use umiak_tensorrt::{Bounds, InputShape, Network, Plan, Profile, Scalars, plan_executor, unsupported};
 
 use crate::samples::{self, Sample, sample};
 
@@ -34,7 +34,66 @@ fn no_round_of_a_long_sort_takes_zero_elements() {
         Ok(())
     };
     Evaluator::new(Plan::new(&graph).unwrap().graph().unwrap()).run_observed(&inputs, &mut count).unwrap();
-    assert_eq!(counts, [100, 1, 1]);
+    counts.dedup();
+    assert_eq!(counts, [100, 1]);
+}
+
+#[test]
+fn ties_keep_their_order_whatever_the_layer_does_with_them() {
+    for (k, largest) in [(1, true), (5, true), (5, false), (12, false)] {
+        let sample = sample("topk", |m| {
+            let x = m.input(&[3, 12], &[0])?;
+            let tied = m.b.round(x)?;
+            Ok(vec![m.b.top_k(tied, k, 1, largest)?.1])
+        });
+        assert_matches_evaluator(&*plan_executor(&sample.graph).unwrap(), &sample);
+    }
+}
+
+#[test]
+fn the_range_of_an_axis_decides_how_many_layers_sort_it() {
+    let sample = sample("argsort", |m| {
+        let x = m.input(&[5000], &[0])?;
+        let length = m.b.extent(x, 0)?;
+        Ok(vec![m.b.top_k(x, length, 0, false)?.0])
+    });
+    let network = Network::new(&sample.graph, Scalars::default()).unwrap();
+    let up_to = |most: i64| {
+        let shapes = [("x0".into(), Bounds { min: vec![1], opt: vec![1], max: vec![most] })].into();
+        network
+            .within(&[Profile { shapes, ..Profile::default() }])
+            .map(|network| network.plan().unwrap().to_string())
+    };
+    assert_eq!(up_to(3840).unwrap().matches("= TopK").count(), 1);
+    assert!(up_to(3841).unwrap().matches("= TopK").count() > 1);
+    assert!(up_to(1 << 20).unwrap_err().to_string().contains("it sorts more than"));
+    assert_matches_evaluator(&*plan_executor(&sample.graph).unwrap(), &sample);
+}
+
+#[test]
+fn scalars_and_counts_can_have_one_axis() {
+    let sample = sample("nonzero", |m| {
+        let (x, threshold) = (m.input(&[70], &[0])?, m.input(&[], &[])?);
+        let is_high = m.b.less(threshold, x)?;
+        Ok(vec![m.b.op(Op::NonZero, &[is_high])?, m.b.reduce_all(Reduction::Sum, x)?])
+    });
+    let network = Network::new(&sample.graph, Scalars::WithOneAxis).unwrap();
+    let graph = network.graph();
+    let ports =
+        graph.inputs().iter().chain(graph.outputs()).map(|port| (port.name.as_str(), graph.rank(port.value)));
+    assert_eq!(Vec::from_iter(ports), [("x0", 1), ("x1", 1), ("y0", 2), ("y0.count", 1), ("y1", 1)]);
+}
+
+#[test]
+fn turing_is_told_what_to_choose_instead() {
+    let Sample { graph, .. } = sample("matmul", |m| {
+        let (x, weight) = (m.input(&[4, 64], &[])?, m.weight(&[64, 64]));
+        Ok(vec![m.b.matmul(x, weight)?])
+    });
+    let check = |graph: &Graph, gpu| Network::new(graph, Scalars::default()).unwrap().check_rtx_gpus(&[gpu]);
+    assert!(check(&graph, 75).unwrap_err().to_string().contains("use --precision fp16"));
+    check(&graph, 86).unwrap();
+    check(&umiak_passes::to_half(&graph, &Default::default()).unwrap(), 75).unwrap();
 }
 
 #[test]
@@ -42,7 +101,7 @@ fn a_name_in_a_suggested_flag_is_quoted_for_the_shell() {
     let mut b = Builder::new();
     let x = b.input("$(reboot) x", DType::F32, &[None]).unwrap();
     b.output("y", x);
-    let message = Profile::default().check(&Plan::new(&b.finish()).unwrap()).unwrap_err().to_string();
+    let message = Profile::default().check(&InputShape::all(&b.finish())).unwrap_err().to_string();
     assert!(message.ends_with("--shape '$(reboot) x'=1:1:8"), "{message}");
 }
 
@@ -109,8 +168,8 @@ fn refusals_are_listed_together_with_a_cut_that_builds() {
         let features = m.b.relu(x)?;
         m.b.set_name(features, "features");
         m.b.set_origin(origin("while"));
-        let (limit, always) = (m.b.int(3), m.b.scalar(DType::Bool, 1));
-        let grown = m.b.repeat(Some(limit), always, &[features], |b, _, carried| {
+        let always = m.b.scalar(DType::Bool, 1);
+        let grown = m.b.repeat(None, always, &[features], |b, _, carried| {
             Ok(LoopStep {
                 condition: always,
                 carried: vec![b.concat(&[carried[0], features], 0)?],
@@ -131,14 +190,14 @@ fn refusals_are_listed_together_with_a_cut_that_builds() {
 
 #[test]
 fn mistakes_in_ranges_name_their_cause() {
-    let plan = Plan::new(&sample("relu", |m| Ok(vec![m.input(&[2, 3], &[0])?])).graph).unwrap();
+    let inputs = InputShape::all(&sample("relu", |m| Ok(vec![m.input(&[2, 3], &[0])?])).graph);
     let check = |name: &str, [min, opt, max]: [&[i64]; 3]| {
         let bounds = Bounds { min: min.into(), opt: opt.into(), max: max.into() };
-        Profile { shapes: [(name.into(), bounds)].into(), ..Profile::default() }.check(&plan)
+        Profile { shapes: [(name.into(), bounds)].into(), ..Profile::default() }.check(&inputs)
     };
     check("x0", [&[1, 3], &[2, 3], &[8, 3]]).unwrap();
     for (result, cause) in [
-        (Profile::default().check(&plan), "--shape x0=1x3:1x3:8x3"),
+        (Profile::default().check(&inputs), "--shape x0=1x3:1x3:8x3"),
         (check("image", [&[1, 3]; 3]), "inputs are: x0"),
         (check("x0", [&[9, 3], &[9, 3], &[8, 3]]), "MIN is above MAX on axis 0"),
         (check("x0", [&[1, 3], &[8, 3], &[2, 3]]), "the order is MIN:OPT:MAX"),

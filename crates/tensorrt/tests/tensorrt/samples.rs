@@ -36,7 +36,7 @@ impl Maker {
         self.given(tensor, dynamic)
     }
 
-    fn weight(&mut self, shape: &[usize]) -> Value {
+    pub fn weight(&mut self, shape: &[usize]) -> Value {
         let tensor = self.random(shape);
         self.b.tensor(tensor)
     }

@@ -8,13 +8,15 @@ use umiak_ir::Result;
 use super::arguments::CompileArguments;
 use super::shapes::{bounds, fixed_shape, named, numbers};
 use super::terminal;
+use crate::engine::Builder;
 use crate::outputs::refuse_to_overwrite;
-use crate::{EngineOptions, InputRange};
+use crate::{EngineBuilder, EngineOptions, InputRange};
 
 const EXAMPLES: &str = "\
 Examples:
   umiak build ch_PP-OCRv4_rec_infer -o rec.engine --shape x=1x3x48x16:1x3x48x320:8x3x48x2000
   umiak build PP-OCRv5_mobile_det_infer -o det.engine --precision fp16    # ranges from inference.yml
+  umiak build ppyoloe -o yolo.engine --builder python                     # with the installed TensorRT 8.6 or 10
   umiak build ppyoloe --print-layers";
 
 /// Build one TensorRT engine for the whole model
@@ -52,6 +54,9 @@ pub struct EngineArguments {
     /// The GPUs to build for, as in 8.6,8.9 [default: TensorRT's own]
     #[arg(long, value_name = "N.N,...", value_parser = capability, value_delimiter = ',', help_heading = "Engine")]
     compute_capability: Vec<u32>,
+    /// The TensorRT to build with: built-in, python (its module, 8.6 or later) or trtexec [default: the first found]
+    #[arg(long, value_name = "NAME", help_heading = "Engine")]
+    builder: Option<EngineBuilder>,
 }
 
 impl EngineArguments {
@@ -62,6 +67,8 @@ impl EngineArguments {
             ranges_file: self.ranges.clone(),
             workspace: self.workspace,
             compute_capabilities: self.compute_capability.clone(),
+            builder: self.builder,
+            python: None,
         }
     }
 }
@@ -74,22 +81,25 @@ pub fn run(arguments: Arguments) -> Result<()> {
         let sources = [model.engine_sources(&engine_options), arguments.compile.files(&model)].concat();
         refuse_to_overwrite(output, &sources)?;
     }
-    let plan = std::thread::scope(|scope| {
-        if arguments.output.is_some() {
+    let network = std::thread::scope(|scope| {
+        if arguments.output.is_some()
+            && engine_options.builder.is_none_or(|builder| builder == EngineBuilder::BuiltIn)
+        {
             // The library takes a while to load, so it does that while the model is compiled.
             scope.spawn(umiak_tensorrt::availability);
         }
-        model.layer_plan(&options)
+        model.network(&options, Default::default())
     })?;
     if arguments.print_layers {
-        terminal::print(plan.to_string().trim_end())?;
+        terminal::print(network.plan()?.to_string().trim_end())?;
     }
     let Some(output) = arguments.output else { return Ok(()) };
-    let profiles = model.profiles(&plan, &engine_options)?;
+    let profiles = model.profiles(network.graph(), &engine_options)?;
+    let builder = Builder::find(&engine_options, false)?;
 
-    let bar = terminal::progress_bar("{spinner} {elapsed} {wide_msg}").with_message("Defining the network");
+    let bar = terminal::progress_bar("{spinner} {elapsed} {wide_msg}").with_message("Building");
     bar.enable_steady_tick(Duration::from_millis(200));
-    let built = model.build_plan(&plan, profiles, &engine_options, &|phase, step, steps| {
+    let built = model.build_network(&builder, &network, profiles, &engine_options, &|phase, step, steps| {
         bar.set_message(format!("{} ({step}/{steps})", terminal::escape(phase)));
     });
     bar.finish_and_clear();
@@ -98,7 +108,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     terminal::summary(format!(
         "wrote {}: {}, {}, in {:.2} s ({:.2} s in its builder)",
         output.display(),
-        umiak_tensorrt::availability()?,
+        builder,
         terminal::byte_size(engine.bytes().len() as u64),
         started.elapsed().as_secs_f64(),
         engine.builder_time().as_secs_f64()

@@ -18,7 +18,9 @@ Examples:
 enum TritonBackend {
     #[default]
     Onnxruntime,
-    /// Needs the TensorRT 11 build of Umiak
+    /// ONNX Runtime with its TensorRT accelerator, which builds on the server
+    OnnxruntimeTensorrt,
+    /// An engine, built here with the server's version of TensorRT
     Tensorrt,
 }
 
@@ -54,6 +56,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         sources: [model.engine_sources(&engine), arguments.compile.files(&model)].concat(),
         runtime: match arguments.backend {
             TritonBackend::Onnxruntime => Runtime::OnnxRuntime,
+            TritonBackend::OnnxruntimeTensorrt => Runtime::Accelerated(engine),
             TritonBackend::Tensorrt => Runtime::TensorRt(engine),
         },
     };

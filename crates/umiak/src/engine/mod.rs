@@ -1,19 +1,25 @@
 //! Building a model as a TensorRT engine.
 
+mod builders;
 mod paddle_trt;
 mod paddlex;
+mod parser;
 mod range_files;
 mod ranges;
 
 use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
-use umiak_ir::{Result, write_atomically};
-use umiak_tensorrt::{BuildOptions, Plan, Profile, Progress};
+use umiak_ir::{Error, Graph, Result, bail, write_atomically};
+use umiak_tensorrt::{BuildOptions, Network, Profile, Progress, Scalars};
 
+pub(crate) use self::builders::Builder;
 use self::range_files::RangeFile;
+#[cfg(feature = "cli")]
+pub(crate) use self::ranges::shape_lists;
 use crate::outputs::refuse_to_overwrite;
 use crate::{Model, Options, Target};
 
@@ -38,6 +44,31 @@ impl InputRange {
     }
 }
 
+/// Which TensorRT builds an engine. Only the same flavour and version can load it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EngineBuilder {
+    /// The library that Umiak calls itself: TensorRT-RTX or TensorRT 11, by its cargo feature.
+    BuiltIn,
+    /// The Python module `tensorrt` (8.6 or later) or `tensorrt_rtx`, through ONNX.
+    Python,
+    /// The program `trtexec` (8.6 or later), through ONNX.
+    Trtexec,
+}
+
+impl FromStr for EngineBuilder {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "built-in" => Ok(Self::BuiltIn),
+            "python" => Ok(Self::Python),
+            "trtexec" => Ok(Self::Trtexec),
+            _ => bail!(Input, "the builder is built-in, python or trtexec, not `{name}`"),
+        }
+    }
+}
+
 /// How to build an engine. Start from `EngineOptions::default()` and set fields.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -54,6 +85,10 @@ pub struct EngineOptions {
     pub workspace: Option<u64>,
     /// The GPUs to build for, as in 89 for 8.9. Without any, TensorRT decides.
     pub compute_capabilities: Vec<u32>,
+    /// Without one, the first of them that is installed.
+    pub builder: Option<EngineBuilder>,
+    /// The interpreter for [`EngineBuilder::Python`]. Without one, the active environment's.
+    pub python: Option<PathBuf>,
 }
 
 /// A serialized engine, which NVIDIA's runtime of the same flavour loads as it is.
@@ -63,7 +98,7 @@ pub struct Engine {
 }
 
 impl Model {
-    /// Builds one engine for the whole model. This needs the cargo feature `tensorrt` and NVIDIA's library.
+    /// Builds one engine for the whole model. This needs one of the [`EngineBuilder`]s.
     ///
     /// ```no_run
     /// use umiak::{EngineOptions, InputRange, Model, Options};
@@ -76,20 +111,21 @@ impl Model {
     /// # Ok::<(), umiak::Error>(())
     /// ```
     pub fn build_engine(&self, options: &Options, engine: &EngineOptions) -> Result<Engine> {
-        let plan = self.layer_plan(options)?;
-        self.build_plan(&plan, self.profiles(&plan, engine)?, engine, &|_, _, _| ())
+        let network = self.network(options, Scalars::default())?;
+        let profiles = self.profiles(network.graph(), engine)?;
+        self.build_network(&Builder::find(engine, false)?, &network, profiles, engine, &|_, _, _| ())
     }
 
-    pub(crate) fn layer_plan(&self, options: &Options) -> Result<Plan> {
-        Plan::new(&self.compile(options, Target::TensorRt.wants())?)
+    pub(crate) fn network(&self, options: &Options, scalars: Scalars) -> Result<Network> {
+        Network::new(&self.compile(options, Target::TensorRt.wants())?, scalars)
     }
 
-    pub(crate) fn profiles(&self, plan: &Plan, options: &EngineOptions) -> Result<Vec<Profile>> {
+    pub(crate) fn profiles(&self, graph: &Graph, options: &EngineOptions) -> Result<Vec<Profile>> {
         let file = match &options.ranges_file {
             Some(path) => Some(RangeFile::open(path)?),
             None => RangeFile::beside(&self.program),
         };
-        ranges::profiles(plan, options, file)
+        ranges::profiles(graph, options, file)
     }
 
     /// The files that building an engine reads.
@@ -98,9 +134,10 @@ impl Model {
         self.files().iter().chain(&options.ranges_file).chain(&found).cloned().collect()
     }
 
-    pub(crate) fn build_plan(
+    pub(crate) fn build_network(
         &self,
-        plan: &Plan,
+        builder: &Builder,
+        network: &Network,
         profiles: Vec<Profile>,
         options: &EngineOptions,
         progress: &Progress,
@@ -111,7 +148,7 @@ impl Model {
             compute_capabilities: options.compute_capabilities.clone(),
         };
         Ok(Engine {
-            engine: umiak_tensorrt::build(plan, &build, progress)?,
+            engine: builder.build(network, &build, progress)?,
             sources: self.engine_sources(options),
         })
     }

@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 
 use log::{info, warn};
-use umiak_ir::{Context, Result, ensure};
-use umiak_tensorrt::{Bounds, Plan, Profile};
+use umiak_ir::{Context, Graph, Result, bail, ensure};
+use umiak_tensorrt::{Bounds, InputShape, Profile};
 
 use super::range_files::RangeFile;
 use super::{EngineOptions, InputRange};
 
 /// Checked profiles, in which `file` fills in for the inputs that `options` leaves out.
-pub fn profiles(plan: &Plan, options: &EngineOptions, file: Option<RangeFile>) -> Result<Vec<Profile>> {
+pub fn profiles(graph: &Graph, options: &EngineOptions, file: Option<RangeFile>) -> Result<Vec<Profile>> {
     let mut profiles = grouped(&options.shapes, &options.values)?;
-    let mut source = None;
+    let (inputs, mut source) = (InputShape::all(graph), None);
+    let dynamic_names = || inputs.iter().filter(|input| input.is_dynamic()).map(|input| input.name.as_str());
     if let Some(file) = file {
-        let is_needed = plan.dynamic_inputs().any(|name| !profiles[0].shapes.contains_key(name));
+        let is_needed = dynamic_names().any(|name| !profiles[0].shapes.contains_key(name));
         // A file that only happens to be there cannot fail a build that needs no shape from it.
         let stored = if is_needed || options.ranges_file.is_some() {
             file.ranges()?
@@ -22,8 +23,10 @@ pub fn profiles(plan: &Plan, options: &EngineOptions, file: Option<RangeFile>) -
             file.ranges().unwrap_or_default()
         };
         for profile in &mut profiles {
-            let has_shapes = fill(&mut profile.shapes, &stored.shapes, plan.dynamic_inputs());
-            if fill(&mut profile.values, &stored.values, plan.input_names()) || has_shapes {
+            let has_shapes = fill(&mut profile.shapes, &stored.shapes, dynamic_names());
+            if fill(&mut profile.values, &stored.values, inputs.iter().map(|input| input.name.as_str()))
+                || has_shapes
+            {
                 source = Some(format!("with ranges from {}", file.path.display()));
             }
         }
@@ -31,7 +34,7 @@ pub fn profiles(plan: &Plan, options: &EngineOptions, file: Option<RangeFile>) -
             warn_of_other_names(&file, &stored);
         }
     }
-    let checked = profiles.iter().try_for_each(|profile| profile.check(plan));
+    let checked = profiles.iter().try_for_each(|profile| profile.check(&inputs));
     match source {
         Some(source) => checked.context(|| &source).map(|()| info!("building {source}"))?,
         None => checked?,
@@ -40,6 +43,23 @@ pub fn profiles(plan: &Plan, options: &EngineOptions, file: Option<RangeFile>) -
         info!("`{name}` ranges from {min:?} to {max:?}, and is tuned for {opt:?}");
     }
     Ok(profiles)
+}
+
+/// For `min`, `opt` and `max`, a list like `x:1x3,y:8`, as trtexec and ONNX Runtime read it. A shape tensor's values stand
+/// in its shape's place. There are none for a profile without ranges.
+pub fn shape_lists(profile: &Profile, quote: fn(&str) -> String) -> Result<Vec<(&'static str, String)>> {
+    let ranges = BTreeMap::from_iter(profile.shapes.iter().chain(&profile.values));
+    if let Some(name) = ranges.keys().find(|name| name.contains([',', '\''])) {
+        bail!(Unsupported, "the input name `{name}` cannot stand in a list of ranges");
+    }
+    let list = |index: usize| {
+        let item = |(name, range): (&&String, &&Bounds)| {
+            let numbers = [&range.min, &range.opt, &range.max][index].iter().map(i64::to_string);
+            format!("{}:{}", quote(name), Vec::from_iter(numbers).join("x"))
+        };
+        Vec::from_iter(ranges.iter().map(item)).join(",")
+    };
+    Ok(["min", "opt", "max"].into_iter().zip((0..3).map(list)).filter(|_| !ranges.is_empty()).collect())
 }
 
 fn warn_of_other_names(file: &RangeFile, stored: &Profile) {

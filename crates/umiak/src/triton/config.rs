@@ -56,7 +56,7 @@ fn type_name(dtype: DType) -> &'static str {
 }
 
 /// Protobuf's text format reads the escapes of a Rust byte string.
-fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     format!("\"{}\"", text.as_bytes().escape_ascii())
 }
 

@@ -1,5 +1,6 @@
 //! Writing a model repository for Triton Inference Server.
 
+mod accelerator;
 mod config;
 mod edits;
 mod name;
@@ -8,14 +9,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use umiak_ir::{AtomicFile, Graph, Result, ensure};
-use umiak_tensorrt::Profile;
+use umiak_tensorrt::{Profile, Scalars};
 
+use crate::engine::Builder;
 use crate::outputs::{refuse_to_overwrite, stage};
 use crate::{Engine, EngineOptions, Model, Onnx, OnnxOptions, Options, Target};
 
 /// What Triton runs the model with.
 pub(crate) enum Runtime {
     OnnxRuntime,
+    /// ONNX Runtime, which hands TensorRT what that can build.
+    Accelerated(EngineOptions),
     TensorRt(EngineOptions),
 }
 
@@ -44,7 +48,7 @@ impl Model {
         ensure!(is_plain, Input, "`{name}` cannot name a folder in the repository; give another --name");
         let folder = repository.join(name);
         let (platform, file_name) = match package.runtime {
-            Runtime::OnnxRuntime => ("onnxruntime_onnx", "model.onnx"),
+            Runtime::OnnxRuntime | Runtime::Accelerated(_) => ("onnxruntime_onnx", "model.onnx"),
             Runtime::TensorRt(_) => ("tensorrt_plan", "model.plan"),
         };
         let (config_path, model_path) = (folder.join("config.pbtxt"), folder.join("1").join(file_name));
@@ -53,13 +57,17 @@ impl Model {
 
         let (graph, max_batch_size, product) = match &package.runtime {
             Runtime::OnnxRuntime => self.for_onnx_runtime(options, package.max_batch_size)?,
+            Runtime::Accelerated(engine) => self.for_accelerator(options, engine, package.max_batch_size)?,
             Runtime::TensorRt(engine) => self.for_tensorrt(options, engine, package.max_batch_size)?,
         };
         let shape_inputs = match &package.runtime {
-            Runtime::OnnxRuntime => Vec::new(),
+            Runtime::OnnxRuntime | Runtime::Accelerated(_) => Vec::new(),
             Runtime::TensorRt(engine) => engine.values.iter().map(|range| &range.name).collect(),
         };
-        let generated = config::text(name, platform, max_batch_size, &graph, &shape_inputs);
+        let mut generated = config::text(name, platform, max_batch_size, &graph, &shape_inputs);
+        if let Product::Accelerated(_, settings) = &product {
+            generated += settings;
+        }
         let text = edits::config_to_write(&config_path, &generated)?;
         // The config is staged first, so that a full disk cannot pair a new model with an old config.
         let config = text.as_ref().map(|text| stage(&config_path, text)).transpose();
@@ -91,28 +99,58 @@ impl Model {
         engine: &EngineOptions,
         wanted_batch: usize,
     ) -> Result<(Graph, usize, Product)> {
-        ensure!(
-            cfg!(feature = "tensorrt-enterprise"),
-            Unavailable,
-            "Triton cannot load TensorRT-RTX engines; build Umiak with the cargo feature \
-             tensorrt-enterprise, or use --backend onnxruntime"
-        );
-        let plan = self.layer_plan(options)?;
-        let (graph, profiles) = (plan.graph()?, self.profiles(&plan, engine)?);
+        let builder = Builder::find(engine, true)?;
+        let network = self.network(options, Scalars::WithOneAxis)?;
+        let (graph, profiles) = (network.graph().clone(), self.profiles(network.graph(), engine)?);
         let batch = allowed_batch(&graph, wanted_batch.min(profiles.first().map_or(0, largest_batch)))?;
-        Ok((graph, batch, Product::Engine(self.build_plan(&plan, profiles, engine, &|_, _, _| ())?)))
+        Ok((
+            graph,
+            batch,
+            Product::Engine(self.build_network(&builder, &network, profiles, engine, &|_, _, _| ())?),
+        ))
+    }
+
+    /// As [`Self::for_onnx_runtime`]. Ranges are optional here.
+    fn for_accelerator(
+        &self,
+        options: &Options,
+        engine: &EngineOptions,
+        wanted_batch: usize,
+    ) -> Result<(Graph, usize, Product)> {
+        ensure!(
+            engine.compute_capabilities.is_empty() && engine.builder.is_none(),
+            Input,
+            "with this back end, Triton builds the engine itself, for its own GPU"
+        );
+        let graph = self.compile(options, Target::TensorRt.wants())?;
+        let onnx =
+            self.export(&graph, &OnnxOptions { target: Target::TensorRt, ..OnnxOptions::default() })?;
+        let profiles = match self.profiles(&graph, engine) {
+            Err(_)
+                if engine.shapes.is_empty() && engine.values.is_empty() && engine.ranges_file.is_none() =>
+            {
+                Vec::new()
+            }
+            profiles => profiles?,
+        };
+        let batch =
+            allowed_batch(&graph, wanted_batch.min(profiles.first().map_or(usize::MAX, largest_batch)))?;
+        let settings = accelerator::text(&graph, &profiles, engine.workspace)?;
+        Ok((graph, batch, Product::Accelerated(onnx, settings)))
     }
 }
 
 enum Product {
     Onnx(Onnx),
+    /// With the settings that the config needs.
+    Accelerated(Onnx, String),
     Engine(Engine),
 }
 
 impl Product {
     fn save(&self, path: &Path) -> Result<()> {
         match self {
-            Self::Onnx(onnx) => onnx.save(path).map(drop),
+            Self::Onnx(onnx) | Self::Accelerated(onnx, _) => onnx.save(path).map(drop),
             Self::Engine(engine) => engine.save(path),
         }
     }
