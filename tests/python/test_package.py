@@ -26,6 +26,21 @@ def test_a_model_with_independent_rows_is_batched(call, tmp_path, folder, image,
     np.testing.assert_allclose(run_onnx(served / "1/model.onnx", image)[0], expected, atol=1e-5)
 
 
+def test_the_tensorrt_accelerator_gets_the_precision_and_ranges(call, tmp_path, folder, image, expected, run_onnx):
+    flags = ["--backend", "onnxruntime-tensorrt", "--shape", "image=1x1x8x8:2x1x16x16:4x1x64x64"]
+    call("umiak", "package", folder, "-o", ".", "--name", "net", "--precision", "fp16", *flags)
+    config = read_config(tmp_path / "net")
+    (accelerator,) = config.optimization.execution_accelerators.gpu_execution_accelerator
+    assert (config.platform, config.max_batch_size, accelerator.name) == ("onnxruntime_onnx", 4, "tensorrt")
+    assert dict(accelerator.parameters) == {
+        "precision_mode": "FP16",
+        "trt_profile_min_shapes": "image:1x1x8x8",
+        "trt_profile_opt_shapes": "image:2x1x16x16",
+        "trt_profile_max_shapes": "image:4x1x64x64",
+    }
+    np.testing.assert_allclose(run_onnx(tmp_path / "net/1/model.onnx", image)[0], expected, atol=1e-2)
+
+
 def test_a_fixed_first_axis_turns_batching_off(call, tmp_path, folder):
     done = call("umiak", "package", folder, "-o", ".", "--name", "net", "--input-shape", "image=2x1x16x16")
     assert "the first axis of image is not dynamic" in done.stderr
