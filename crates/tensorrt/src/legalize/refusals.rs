@@ -69,6 +69,17 @@ fn loop_reason(graph: &Graph, node: &Node) -> Option<&'static str> {
             "a value changes its shape from one iteration to the next, and Umiak finds no bound for it",
         );
     }
+    let is_picked = |draw: &Node| {
+        let uses = graph.uses();
+        uses.sole_reader(draw.output()).is_some_and(|reader| graph.node(reader).op == Op::Gather { axis: 0 })
+    };
+    if graph
+        .nodes_within(body)
+        .into_iter()
+        .any(|node| matches!(node.op, Op::Random { .. }) && !is_picked(node))
+    {
+        return Some("it draws random numbers in each iteration, but their number has no bound");
+    }
     let has_scans = body.results.len() > body.params.len();
     let is_unbounded = graph.constant_ints(node.inputs[0]).is_some_and(|limit| limit == [i64::MAX]);
     (has_scans && is_unbounded)

@@ -28,13 +28,18 @@ impl Pass<'_, '_> {
                 && node.outputs.iter().any(has_free_shape)
         };
         let mut results = node.blocks[0].results.iter().zip(&node.blocks[1].results);
-        let chooses_shape =
-            !self.is_fixed(node.inputs[0]) && results.any(|(&a, &b)| source.shape(a) != source.shape(b));
-        // The builder cannot infer the shape of a loop's value that passes through a branch.
+        let shapes_differ = results.any(|(&a, &b)| source.shape(a) != source.shape(b));
         let is_cheap =
             inner.iter().all(|node| !matches!(node.op.class(), Class::Contraction) && node.op != Op::Loop);
-        chooses_shape
-            || (self.known.is_in_loop && is_cheap)
+        let draws = inner.iter().any(|node| matches!(node.op, Op::Random { .. }));
+        // A condition on shapes may be what keeps a reshape from failing.
+        let may_be_guarded = |node: &&Node| {
+            matches!(node.op, Op::Reshape { .. } | Op::Squeeze { .. })
+                && source.ty(node.inputs[0]).fixed_shape().is_none()
+        };
+        // The builder crashes on sides that differ in shape, and cannot infer the shape of a loop's value in a branch.
+        (shapes_differ && (!self.is_fixed(node.inputs[0]) || (is_cheap && !inner.iter().any(may_be_guarded))))
+            || (!self.known.iterations.is_empty() && (is_cheap || draws))
             || inner.iter().any(makes_lengths)
             || source.captures(node).into_iter().any(reads_lengths)
     }

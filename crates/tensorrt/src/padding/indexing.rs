@@ -125,13 +125,23 @@ impl Pass<'_, '_> {
         Ok(Padded { data: self.r.cast(numbers, dtype)?, extents: vec![extent] })
     }
 
+    /// TensorRT computes what reads nothing of a loop only once, so the numbers of all iterations are drawn together.
     pub(super) fn random(&mut self, node: &Node) -> Result<Padded> {
         let extents = self
             .sizes(node.inputs[0])?
             .iter()
             .map(|size| self.extent_of(size))
             .collect::<Result<Vec<_>>>()?;
-        let shape = self.r.vector(&capacities(&extents))?;
-        Ok(Padded { data: self.r.op(node.op.clone(), &[shape])?, extents })
+        let (iterations, trips): (Vec<_>, Vec<_>) = self.known.iterations.iter().copied().unzip();
+        let trips = trips
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+            .ok_or_else(|| error!(Unsupported, "its loop has no bound"))?;
+        let shape = self.r.vector(&[trips, capacities(&extents)].concat())?;
+        let all = self.r.op(node.op.clone(), &[shape])?;
+        let data = iterations
+            .into_iter()
+            .try_fold(all, |numbers, iteration| self.r.gather(numbers, iteration, 0))?;
+        Ok(Padded { data, extents })
     }
 }

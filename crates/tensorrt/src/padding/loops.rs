@@ -55,7 +55,7 @@ impl<'g> Pass<'_, 'g> {
         let last = looped.most_trips.map(|trips| self.r.sub(trips, 1)).transpose()?;
         let number = Size::bounded(iteration, Bounds { low: Some(self.r.int(0)), high: last });
         self.scoped(|pass| {
-            pass.known.is_in_loop = true;
+            pass.known.iterations.push((iteration, looped.most_trips));
             pass.known.elements.insert(body.params[0], vec![number]);
             pass.r.bind(body.params[0], iteration);
             for (&param, value) in body.params[1..].iter().zip(carried) {
@@ -201,7 +201,8 @@ impl<'g> Pass<'_, 'g> {
             && source.uniform_value(node.blocks[0].results[0]) == Some(1.0)
             && self.is_fixed(node.inputs[0]);
         let pads_scans = node.outputs.len() > count && !is_counted;
-        let rows = looped.most_trips.filter(|_| pads_scans);
+        // The builder wants a limit that it can compute beforehand, so the real one joins the condition.
+        let rows = looped.most_trips.filter(|_| pads_scans || !self.is_fixed(node.inputs[0]));
         if pads_scans && rows.is_none() {
             bail!(Unsupported, "it collects results, but their number has no bound");
         }

@@ -72,6 +72,7 @@ impl Pass<'_, '_> {
         match node.op {
             Op::Trim | Op::Loop => true,
             Op::If => self.must_flatten(node),
+            Op::Random { .. } => is_sized_by_data || !self.known.iterations.is_empty(),
             _ => {
                 is_sized_by_data
                     || node.inputs.iter().any(|&input| self.is_padded(input))

@@ -50,14 +50,15 @@ pub struct Knowledge {
     pub from_lengths: FxHashSet<Value>,
     /// Inside a branch that is computed whether or not it is taken: whether it is.
     pub guard: Option<Value>,
-    pub is_in_loop: bool,
+    /// The iteration of each enclosing loop, and the most that it can make.
+    pub iterations: Vec<(Value, Option<Value>)>,
 }
 
 impl Knowledge {
     pub fn of(graph: &Graph) -> Self {
         let (extents, by_dim, elements, bounds, from_lengths) = Default::default();
         let sources = Sources::of(graph);
-        Self { sources, extents, by_dim, elements, bounds, from_lengths, guard: None, is_in_loop: false }
+        Self { sources, extents, by_dim, elements, bounds, from_lengths, guard: None, iterations: Vec::new() }
     }
 }
 

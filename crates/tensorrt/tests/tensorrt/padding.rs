@@ -14,6 +14,7 @@ pub fn samples() -> Vec<Sample> {
         sample("decoder", decoder),
         sample("loop_over_images", loop_over_images),
         sample("periods", periods),
+        sample("same_padding", same_padding),
         sample("attention_over_found", attention_over_found),
     ]
 }
@@ -86,6 +87,35 @@ fn periods(m: &mut Maker) -> Result<Vec<Value>> {
         Window { padding: Padding::Explicit(vec![(1, 1); 2]), strides: vec![1, 2], ..Window::plain(&[3, 3]) };
     let image = m.b.op(Op::Conv { window, groups: 1 }, &[image, kernel])?;
     Ok(vec![m.b.flatten(image)?])
+}
+
+/// Pads only if the input's shape calls for it.
+fn same_padding(m: &mut Maker) -> Result<Vec<Value>> {
+    let (x, kernel) = (m.input(&[1, 1, 5, 4], &[2, 3])?, m.weight(&[2, 1, 2, 2]));
+    let height = m.b.extent(x, 2)?;
+    let missing = m.b.modulo(height, 2)?;
+    let operands = [x, m.b.vector(&operands![0, 0, 0, 0, 0, 0, missing, 0])?, m.b.scalar(DType::F32, 0)];
+    let is_odd = m.b.less(0, missing)?;
+    let even = m.b.branch(is_odd, |b, is_odd| {
+        Ok(vec![if is_odd { b.op(Op::Pad(PadMode::Constant), &operands)? } else { x }])
+    })?;
+    Ok(vec![m.b.op(Op::Conv { window: Window::plain(&[2, 2]), groups: 1 }, &[even[0], kernel])?])
+}
+
+#[test]
+fn each_iteration_draws_numbers_of_its_own() {
+    let Sample { graph, .. } = sample("uniform", |m| {
+        let (limit, always, shape) = (m.b.int(5), m.b.scalar(DType::Bool, 1), m.b.ints(&[3]));
+        m.b.repeat(Some(limit), always, &[], |b, _, _| {
+            let numbers = b.op(
+                Op::Random { distribution: Distribution::Uniform, dtype: DType::F32, seed: 0 },
+                &[shape],
+            )?;
+            Ok(LoopStep { condition: always, carried: Vec::new(), scanned: vec![numbers] })
+        })
+    });
+    let text = Network::new(&graph, Scalars::default()).unwrap().plan().unwrap().to_string();
+    assert!(text.contains("Fill([5, 3], operation=RANDOM_UNIFORM"), "{text}");
 }
 
 fn attention_over_found(m: &mut Maker) -> Result<Vec<Value>> {
