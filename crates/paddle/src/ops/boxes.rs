@@ -129,18 +129,25 @@ pub(super) fn pairwise_iou(
     b.div(shared, union)
 }
 
-/// The IoU `[..., n, n]` among boxes `[..., n, 4]` as Paddle's suppression has it: for boxes that touch, the bare
+/// The IoU `[..., n, m]` of boxes `[..., n, 4]` and `[..., m, 4]` as Paddle's suppression has it: for boxes that touch, the bare
 /// formula, even on swapped corners. Where that is 0/0, which Paddle's comparisons pass over, it is 0.
-pub(super) fn suppression_iou(b: &mut Builder, boxes: Value, pixel_offset: bool) -> Result<Value> {
-    let (last, corners) = (b.rank(boxes) - 1, Corners::of(b, boxes)?);
-    let (starts, ends, area) =
-        (x_and_y(b, corners.start)?, x_and_y(b, corners.end)?, corners.area(b, pixel_offset)?);
-    let crossed =
-        |b: &mut Builder, x: Value| Ok::<_, Error>((b.unsqueeze(x, &[last])?, b.unsqueeze(x, &[last - 1])?));
-    let (mut shared, mut is_apart) = (b.scalar(b.dtype(boxes), 1.0), b.scalar(DType::Bool, 0));
+pub(super) fn suppression_iou(
+    b: &mut Builder,
+    own: Value,
+    others: Value,
+    pixel_offset: bool,
+) -> Result<Value> {
+    let (last, own_corners, other_corners) = (b.rank(own) - 1, Corners::of(b, own)?, Corners::of(b, others)?);
+    let starts = [x_and_y(b, own_corners.start)?, x_and_y(b, other_corners.start)?];
+    let ends = [x_and_y(b, own_corners.end)?, x_and_y(b, other_corners.end)?];
+    let areas = [own_corners.area(b, pixel_offset)?, other_corners.area(b, pixel_offset)?];
+    let crossed = |b: &mut Builder, [own, other]: [Value; 2]| {
+        Ok::<_, Error>((b.unsqueeze(own, &[last])?, b.unsqueeze(other, &[last - 1])?))
+    };
+    let (mut shared, mut is_apart) = (b.scalar(b.dtype(own), 1.0), b.scalar(DType::Bool, 0));
     for axis in [0, 1] {
         let ((own_start, other_start), (own_end, other_end)) =
-            (crossed(b, starts[axis])?, crossed(b, ends[axis])?);
+            (crossed(b, starts.map(|pair| pair[axis]))?, crossed(b, ends.map(|pair| pair[axis]))?);
         let (start, end) = (b.max(own_start, other_start)?, b.min(own_end, other_end)?);
         let overlap = b.sub(end, start)?;
         let overlap = b.add(overlap, i64::from(pixel_offset))?;
@@ -148,7 +155,7 @@ pub(super) fn suppression_iou(b: &mut Builder, boxes: Value, pixel_offset: bool)
         let misses = b.or(is_before, is_after)?;
         (shared, is_apart) = (b.mul(shared, overlap)?, b.or(is_apart, misses)?);
     }
-    let (own_area, other_area) = crossed(b, area)?;
+    let (own_area, other_area) = crossed(b, areas)?;
     let (both, is_empty) = (b.add(own_area, other_area)?, b.equal(shared, 0)?);
     let (union, is_zero) = (b.sub(both, shared)?, b.or(is_apart, is_empty)?);
     let ratio = b.div(shared, union)?;

@@ -12,7 +12,7 @@ pub(crate) const NEEDS_OFFSETS: &str = "needs sequence offsets (LoD)";
 /// The rows that a mask keeps.
 pub(super) struct Selection {
     /// All the rows' positions, the kept ones first, each part in its old order.
-    order: Value,
+    pub order: Value,
     pub count: Value,
 }
 

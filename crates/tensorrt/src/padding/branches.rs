@@ -33,9 +33,12 @@ impl Pass<'_, '_> {
             inner.iter().all(|node| !matches!(node.op.class(), Class::Contraction) && node.op != Op::Loop);
         let draws = inner.iter().any(|node| matches!(node.op, Op::Random { .. }));
         // A condition on shapes may be what keeps a reshape from failing.
-        let may_be_guarded = |node: &&Node| {
-            matches!(node.op, Op::Reshape { .. } | Op::Squeeze { .. })
-                && source.ty(node.inputs[0]).fixed_shape().is_none()
+        let may_be_guarded = |node: &&Node| match &node.op {
+            Op::Reshape { .. } => source.ty(node.inputs[0]).fixed_shape().is_none(),
+            Op::Squeeze { axes } => {
+                axes.iter().any(|&axis| source.known_extent(node.inputs[0], axis).is_none())
+            }
+            _ => false,
         };
         // The builder crashes on sides that differ in shape, and cannot infer the shape of a loop's value in a branch.
         (shapes_differ && (!self.is_fixed(node.inputs[0]) || (is_cheap && !inner.iter().any(may_be_guarded))))
