@@ -47,11 +47,10 @@ fn early_return(m: &mut Maker) -> Result<Vec<Value>> {
 fn decoder(m: &mut Maker) -> Result<Vec<Value>> {
     let (first, always) = (m.input(&[2, 1, 4], &[0])?, m.b.scalar(DType::Bool, 1));
     m.b.repeat(None, always, &[first], |b, _, cache| {
-        let (last, keys) = (b.gather(cache[0], -1, 1)?, b.transpose_matrix(cache[0])?);
-        let query = b.unsqueeze(last, &[1])?;
-        let scores = b.matmul(query, keys)?;
-        let weights = b.op(Op::Softmax { axis: 2 }, &[scores])?;
-        let next = b.matmul(weights, cache[0])?;
+        let (last, keys) = (b.gather(cache[0], -1, 1)?, b.unsqueeze(cache[0], &[1])?);
+        let query = b.unsqueeze(last, &[1, 2])?;
+        let next = b.op(Op::Attention { scale: 0.5 }, &[query, keys, keys])?;
+        let next = b.squeeze(next, &[1])?;
         let next = b.mul(next, -1.5)?;
         let grown = b.concat(&[cache[0], next], 1)?;
         let (length, largest) = (b.extent(grown, 1)?, b.reduce_all(Reduction::Max, next)?);
