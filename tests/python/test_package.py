@@ -26,7 +26,9 @@ def test_a_model_with_independent_rows_is_batched(call, tmp_path, folder, image,
     np.testing.assert_allclose(run_onnx(served / "1/model.onnx", image)[0], expected, atol=1e-5)
 
 
-def test_the_tensorrt_accelerator_gets_the_precision_and_ranges(call, tmp_path, folder, image, expected, run_onnx):
+def test_the_tensorrt_accelerator_gets_the_precision_and_ranges(
+    call, tmp_path, folder, image, expected, run_onnx
+):
     flags = ["--backend", "onnxruntime-tensorrt", "--shape", "image=1x1x8x8:2x1x16x16:4x1x64x64"]
     call("umiak", "package", folder, "-o", ".", "--name", "net", "--precision", "fp16", *flags)
     config = read_config(tmp_path / "net")

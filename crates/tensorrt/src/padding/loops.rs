@@ -201,8 +201,7 @@ impl<'g> Pass<'_, 'g> {
             && source.uniform_value(node.blocks[0].results[0]) == Some(1.0)
             && self.is_fixed(node.inputs[0]);
         let pads_scans = node.outputs.len() > count && !is_counted;
-        // The builder wants a limit that it can compute beforehand, so the real one joins the condition.
-        let rows = looped.most_trips.filter(|_| pads_scans || !self.is_fixed(node.inputs[0]));
+        let rows = looped.most_trips.filter(|_| pads_scans);
         if pads_scans && rows.is_none() {
             bail!(Unsupported, "it collects results, but their number has no bound");
         }
