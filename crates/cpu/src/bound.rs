@@ -91,8 +91,8 @@ impl View {
         self
     }
 
-    pub fn stepped(mut self, axis: usize, step: usize) -> Self {
-        self.strides[axis] *= step as isize;
+    pub fn stepped(mut self, axis: usize, step: isize) -> Self {
+        self.strides[axis] *= step;
         self
     }
 }
@@ -113,12 +113,16 @@ pub struct Expression {
 }
 
 impl Expression {
-    pub fn bind(expression: &schedule::Expression, sizes: &Sizes) -> Self {
+    pub fn bind(
+        expression: &schedule::Expression,
+        sizes: &Sizes,
+        bind: &dyn Fn(&schedule::View) -> View,
+    ) -> Self {
         let mut terms: Vec<(Term, DType)> = Vec::with_capacity(expression.terms.len());
         for (term, dtype) in &expression.terms {
             let term = match term {
                 schedule::Term::Head => Term::Head,
-                schedule::Term::Load(view) => Term::Load(View::bind(view, sizes)),
+                schedule::Term::Load(view) => Term::Load(bind(view)),
                 schedule::Term::Scalar(known) => {
                     Term::Scalar(known.at(sizes).reshaped(&[]).expect("a scalar has one element"))
                 }

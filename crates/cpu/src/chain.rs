@@ -9,12 +9,12 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use umiak_schedule::{Buffer, channels_last};
+use umiak_schedule::Buffer;
 
 use crate::bound::View;
 use crate::kernels::{Kernel, Lines};
 use crate::memory::Window;
-use crate::space::{Worker, by_period, pieces};
+use crate::space::{Space, Worker, by_period, pieces};
 use crate::step::Step;
 
 /// A thread's share of a smaller image stays in its second cache anyway.
@@ -56,7 +56,7 @@ fn kernel(step: &Step) -> &dyn Kernel {
 impl Link {
     fn new(step: &Step) -> Option<Self> {
         let ([result], lines) = (&step.writes[..], step.kernel()?.lines()?) else { return None };
-        let line_bytes = result.shape[1] * result.shape[3] * result.dtype.size();
+        let line_bytes = pixel_stride(result).unwrap_or(0) * result.shape[3] * result.dtype.size();
         Some(Self { lines, buffer: result.buffer, line_bytes, capacity: 0 })
     }
 
@@ -241,13 +241,43 @@ impl Chain {
     }
 }
 
-/// Whether `image` is dense and channels-last, and the step reads it only as such and only line by line.
+/// The elements from one pixel to the next, if the image is channels-last and that is the same everywhere.
+fn pixel_stride(image: &View) -> Option<usize> {
+    let space = Space::of_pixels(&image.shape);
+    let stride = usize::try_from(space.row_stride(image)?).ok()?;
+    (image.offset == 0 && space.column_stride(image) == Some(1) && stride >= image.shape[1]).then_some(stride)
+}
+
+/// Whether the step reads all of `image`, only as it was written and only line by line.
 fn is_only_input(image: &View, step: &Step) -> bool {
-    let is_whole =
-        |view: &View| view.shape == image.shape && view.offset == 0 && view.is_dense(&channels_last(4));
+    let is_whole = |view: &View| view.shape == image.shape && pixel_stride(view) == pixel_stride(image);
     let mut reads = step.input.iter().filter(|view| view.buffer == image.buffer).peekable();
-    is_whole(image)
+    pixel_stride(image).is_some()
         && reads.peek().is_some()
         && reads.all(is_whole)
         && step.reads.iter().chain(&step.writes).all(|view| view.buffer != image.buffer)
+}
+
+/// Moves each step whose large image has one reader down to that reader, so that the two can be chained.
+pub fn bring_together(steps: &mut [Step]) {
+    for position in (0..steps.len()).rev() {
+        let step = &steps[position];
+        let is_large = |image: &View| image.count() * image.dtype.size() >= LEAST_IMAGE_BYTES;
+        let Some(image) = Link::new(step).map(|_| &step.writes[0]).filter(|image| is_large(image)) else {
+            continue;
+        };
+        let later = &steps[position + 1..];
+        let touches = |other: &Step| other.views().any(|view| view.buffer == image.buffer);
+        let Some(distance) = later.iter().position(touches) else { continue };
+        let changes_operand = |other: &Step| {
+            other.writes.iter().any(|write| step.views().any(|view| view.buffer == write.buffer))
+        };
+        if is_only_input(image, &later[distance])
+            && Link::new(&later[distance]).is_some()
+            && !later[distance + 1..].iter().any(touches)
+            && !later[..distance].iter().any(changes_operand)
+        {
+            steps[position..=position + distance].rotate_left(1);
+        }
+    }
 }

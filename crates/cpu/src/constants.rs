@@ -8,6 +8,7 @@ use umiak_schedule::{Buffer, Constant, Schedule, Sizes};
 use crate::bound::{Expression, View};
 use crate::fallback::{self, Fallback};
 use crate::memory::{Words, aligned, copied};
+use crate::spacing::Binder;
 
 pub struct Constants {
     tensors: Vec<Tensor>,
@@ -29,7 +30,7 @@ impl Constants {
                     let (buffer, mut words) = (destination.buffer, Words::new(count * dtype.size())?);
                     let start = words.start();
                     let filler = Fallback::Pointwise {
-                        expression: Expression::bind(&sink.expression, sizes),
+                        expression: Binder::plain(sizes).expression(&sink.expression),
                         destination,
                     };
                     // SAFETY: it reads earlier constants, and writes all of this one.

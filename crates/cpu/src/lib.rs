@@ -15,9 +15,11 @@ mod kernels;
 mod memory;
 mod plan;
 mod pointwise;
+mod rewrites;
 mod select;
 mod session;
 mod space;
+mod spacing;
 mod step;
 mod strided;
 mod weights;
@@ -26,14 +28,14 @@ use std::sync::Arc;
 
 use umiak_ir::{DType, Graph, Result, Unsupported, error};
 use umiak_runtime::{Backend, Executable, Reference, Settings, Wants};
-use umiak_schedule::{merge_projections, untranspose_convolutions};
+use umiak_schedule::describe_segments;
 use umiak_simd::Kernels;
 
 /// Names the instruction set to use instead of the fastest.
 const VARIABLE: &str = "UMIAK_CPU_INSTRUCTIONS";
 
 /// Sets that no test has run on yet. They are used only when they are named.
-const UNTRIED: &[&str] = &["avx512-vnni", "avx512", "avx2-vnni", "neon-dot", "neon"];
+const UNTRIED: &[&str] = &["neon-dot", "neon"];
 
 pub struct Cpu {
     instructions: Option<&'static str>,
@@ -67,10 +69,6 @@ fn computes_in_fp16(graph: &Graph) -> bool {
     values.into_iter().any(|&value| graph.dtype(value) == DType::F16)
 }
 
-fn rewritten(graph: Graph) -> Result<Graph> {
-    merge_projections(untranspose_convolutions(graph)?)
-}
-
 impl Backend for Cpu {
     fn availability(&self) -> Result<String> {
         Ok(format!("built in, with {} kernels, as is converting to ONNX", self.simd()?.name))
@@ -85,6 +83,14 @@ impl Backend for Cpu {
         if computes_in_fp16(&graph) {
             return Reference.prepare(graph, settings);
         }
-        Ok(Arc::new(session::Session::new(rewritten(graph)?, self.simd()?, settings)?))
+        Ok(Arc::new(session::Session::new(rewrites::rewritten(graph)?, self.simd()?, settings)?))
+    }
+
+    fn schedule(&self, graph: &Graph, settings: &Settings) -> Result<String> {
+        if computes_in_fp16(graph) {
+            return Reference.schedule(graph, settings);
+        }
+        let graph = rewrites::rewritten(graph.clone())?;
+        Ok(describe_segments(&graph, |segment, sizes| Ok(plan::schedule(&graph, segment, sizes)?.0)))
     }
 }

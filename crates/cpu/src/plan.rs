@@ -3,16 +3,27 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use umiak_ir::{DType, Result, Tensor};
-use umiak_schedule::{Arena, Buffer, Formulas, Home, Lifetime, Output, Schedule, Sizes};
+use umiak_ir::interpreter::Segment;
+use umiak_ir::{DType, Graph, Result, Tensor};
+use umiak_schedule::{
+    Arena, Buffer, Formulas, Home, Lifetime, Output, Region, Schedule, Sizes, fuse, lay_out, trace,
+};
 use umiak_simd::Kernels;
 
 use crate::bound::View;
-use crate::chain::Chain;
+use crate::chain::{Chain, bring_together};
 use crate::constants::Constants;
 use crate::select::{Selector, select};
+use crate::spacing::Binder;
 use crate::step::{Step, blame};
 use crate::weights::Weights;
+
+pub fn schedule(graph: &Graph, segment: &Segment, sizes: &mut Sizes) -> Result<(Schedule, Formulas)> {
+    trace(sizes, || {
+        let region = Region::new(graph, segment)?;
+        lay_out(&region, &fuse(&region))
+    })
+}
 
 /// A schedule, which holds at every size for which its formulas evaluate.
 pub struct Traced {
@@ -63,8 +74,9 @@ impl Plan {
         let Traced { schedule, constants, .. } = &*traced;
         let mut selector =
             Selector { simd, constants, weights, bytes: Vec::new(), steps: Vec::new(), origins: Vec::new() };
+        let binder = Binder::spacing(schedule, sizes);
         for (index, working) in schedule.storage.working.iter().enumerate() {
-            selector.add_buffer(working.dtype, &[sizes.extent(working.count)]).map_err(|error| {
+            selector.add_buffer(working.dtype, &[binder.count(index, working.count)]).map_err(|error| {
                 let writes = |task: &&umiak_schedule::Task| {
                     task.writes().any(|view| view.buffer == Buffer::Working(index))
                 };
@@ -73,9 +85,10 @@ impl Plan {
         }
         for task in schedule.tasks.iter().filter(|task| !task.fills_constant()) {
             umiak_ir::interrupt::check()?;
-            select(&mut selector, task, sizes).map_err(|error| blame(&task.origins, error))?;
+            select(&mut selector, task, &binder).map_err(|error| blame(&task.origins, error))?;
         }
-        let Selector { bytes, steps, .. } = selector;
+        let Selector { bytes, mut steps, .. } = selector;
+        bring_together(&mut steps);
         let home =
             |index: usize| schedule.storage.working.get(index).map_or(Home::Arena, |working| working.home);
 

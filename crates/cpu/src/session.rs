@@ -10,14 +10,14 @@ use umiak_ir::interpreter::{Machine, Program, Segment};
 use umiak_ir::threads::Threads;
 use umiak_ir::{DType, Graph, Node, PerProcess, Result, Tensor, evaluate_op, kernels};
 use umiak_runtime::{Context, Datum, Executable, Place, ProfiledStep, Settings, host_tensors};
-use umiak_schedule::{Region, Sizes, cut, fuse, lay_out, runs_on_host, size_inputs, trace};
+use umiak_schedule::{Sizes, cut, runs_on_host, size_inputs};
 use umiak_simd::Kernels;
 
 use crate::constants::Constants;
 use crate::crew::Crew;
 use crate::execute::{Execution, Workspace};
 use crate::memory::copied;
-use crate::plan::{Plan, Traced};
+use crate::plan::{Plan, Traced, schedule};
 use crate::step::blame;
 use crate::weights::Weights;
 
@@ -103,10 +103,7 @@ impl Session {
         let traced = match known {
             Some(traced) => traced,
             None => {
-                let (schedule, formulas) = trace(&mut sizes, || {
-                    let region = Region::new(&self.graph, segment)?;
-                    lay_out(&region, &fuse(&region))
-                })?;
+                let (schedule, formulas) = schedule(&self.graph, segment, &mut sizes)?;
                 let traced =
                     Arc::new(Traced { constants: Constants::new(&schedule, &sizes)?, schedule, formulas });
                 let schedules = &mut lock().schedules;

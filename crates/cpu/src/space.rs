@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use umiak_ir::{DType, MAX_RANK};
+use umiak_ir::DType;
 use umiak_schedule::Buffer;
 use umiak_simd::Kernels;
 
@@ -111,7 +111,8 @@ pub struct Walk {
 /// Rows that are evenly spaced in every view.
 pub struct Run {
     pub rows: Range<usize>,
-    position: [usize; MAX_RANK + 2],
+    /// The first row's position on all the outer axes together, and on the innermost.
+    position: [usize; 2],
 }
 
 impl Walk {
@@ -142,14 +143,9 @@ impl Walk {
             if rows.is_empty() {
                 return None;
             }
-            let (mut position, mut rest) = ([0; MAX_RANK + 2], rows.start);
-            for axis in (1..self.extents.len()).rev() {
-                (position[axis], rest) = (rest % self.extents[axis], rest / self.extents[axis]);
-            }
-            position[0] = rest;
-            let last = self.extents.len() - 1;
-            let first = rows.start;
-            rows.start = rows.end.min(first + self.extents[last] - position[last]);
+            let (first, length) = (rows.start, self.extents[self.extents.len() - 1]);
+            let position = if first < length { [0, first] } else { [first / length, first % length] };
+            rows.start = rows.end.min(first + length - position[1]);
             Some(Run { rows: first..rows.start, position })
         })
     }
@@ -157,8 +153,13 @@ impl Walk {
     /// The bytes from a view's start to the run's first row, and from there to the next.
     pub fn locate(&self, run: &Run, view: usize) -> (isize, isize) {
         let strides = &self.strides[view * self.extents.len()..][..self.extents.len()];
-        let offset = strides.iter().zip(run.position).map(|(stride, index)| stride * index as isize).sum();
-        (offset, strides[strides.len() - 1])
+        let ([mut outer, inner], last) = (run.position, strides.len() - 1);
+        let mut offset = inner as isize * strides[last];
+        for axis in (1..last).rev() {
+            offset += (outer % self.extents[axis]) as isize * strides[axis];
+            outer /= self.extents[axis];
+        }
+        (offset + outer as isize * strides[0], strides[last])
     }
 
     /// The bytes from a view's start to one row.

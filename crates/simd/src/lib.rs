@@ -25,7 +25,7 @@ pub use convert::{Block, Convert, Format};
 pub use depthwise::Depthwise;
 pub use finish::Finish;
 pub use map::{Function, Map, Operand};
-pub use product::{Ending, Product, TILE_ROWS};
+pub use product::{Ending, Product, ROW_VECTORS, TILE_ROWS};
 pub use rows::{RowFunction, Rows};
 pub use sets::Kernels;
 pub use vector::MOST_LANES;

@@ -15,6 +15,7 @@ pub struct Product<'a> {
     pub offsets: &'a [isize],
     /// For each step, the weights of `columns` rounded up to whole vectors. What follows them is prefetched.
     pub weights: *const u8,
+    /// A single row may have [`ROW_VECTORS`] of them, in whole panels that follow each other.
     pub columns: usize,
     /// The first value of each column's sums, in whole vectors. If null, the sums continue from `out`.
     pub start: *const f32,
@@ -50,6 +51,20 @@ impl Ending {
 /// The most rows in a tile. Each needs a general register for its address.
 pub const TILE_ROWS: usize = 6;
 
+/// How many sums a single row needs to hide their latency.
+pub const ROW_VECTORS: usize = 8;
+
+/// The vectors in a whole panel.
+pub(crate) const fn panel_vectors<V: Vector>() -> usize {
+    if V::REGISTERS > 16 { 4 } else { 2 }
+}
+
+/// A tile's registers hold its sums, one step's weights, a word and, for integers, a product.
+const fn tallest<M: Multiplier>(width: usize) -> usize {
+    let rows = (M::Sums::REGISTERS - 1 - M::IS_INTEGER as usize) / width - 1;
+    if rows < TILE_ROWS { rows } else { TILE_ROWS }
+}
+
 pub(crate) unsafe fn product<M: Multiplier>(job: &Product) {
     let vectors = job.columns.div_ceil(M::Sums::LANES);
     // SAFETY: the caller vouches for the job, and for a width that the registers hold.
@@ -58,6 +73,7 @@ pub(crate) unsafe fn product<M: Multiplier>(job: &Product) {
             1 => panel::<M, 1>(job),
             2 => panel::<M, 2>(job),
             3 => panel::<M, 3>(job),
+            ROW_VECTORS => tiles::<M, 1, ROW_VECTORS>(job, Span { first: 0, count: 1, tile: 0, ahead: 0 }),
             _ if const { M::Sums::REGISTERS > 16 } => panel::<M, 4>(job),
             _ => unreachable!("a panel is at most three vectors wide"),
         }
@@ -66,7 +82,7 @@ pub(crate) unsafe fn product<M: Multiplier>(job: &Product) {
 
 #[inline(always)]
 unsafe fn panel<M: Multiplier, const WIDTH: usize>(job: &Product) {
-    let tallest = if const { (TILE_ROWS + 1) * WIDTH < M::Sums::REGISTERS } { TILE_ROWS } else { 4 };
+    let tallest = tallest::<M>(WIDTH);
     let ahead = (WIDTH * M::Sums::LANES * M::WEIGHT_BYTES).div_ceil(job.rows.len().div_ceil(tallest).max(1));
     let (mut first, mut tile) = (0, 0);
     while first < job.rows.len() {
@@ -83,10 +99,10 @@ unsafe fn panel<M: Multiplier, const WIDTH: usize>(job: &Product) {
             match height {
                 1 => tiles::<M, 1, WIDTH>(job, span),
                 2 => tiles::<M, 2, WIDTH>(job, span),
-                3 => tiles::<M, 3, WIDTH>(job, span),
-                5 if const { 7 * WIDTH < M::Sums::REGISTERS } => tiles::<M, 5, WIDTH>(job, span),
-                6 if const { 7 * WIDTH < M::Sums::REGISTERS } => tiles::<M, 6, WIDTH>(job, span),
-                _ => tiles::<M, 4, WIDTH>(job, span),
+                4 if const { self::tallest::<M>(WIDTH) >= 4 } => tiles::<M, 4, WIDTH>(job, span),
+                5 if const { self::tallest::<M>(WIDTH) >= 5 } => tiles::<M, 5, WIDTH>(job, span),
+                6 if const { self::tallest::<M>(WIDTH) >= 6 } => tiles::<M, 6, WIDTH>(job, span),
+                _ => tiles::<M, 3, WIDTH>(job, span),
             }
         }
         (first, tile) = (first + height * count, tile + count);
@@ -132,7 +148,8 @@ unsafe fn tile<M: Multiplier, const HEIGHT: usize, const WIDTH: usize>(
 ) {
     let lanes = M::Sums::LANES;
     let last_lanes = job.columns - (WIDTH - 1) * lanes;
-    let step_bytes = WIDTH * lanes * M::WEIGHT_BYTES;
+    let step_bytes = panel_width::<M, WIDTH>() * lanes * M::WEIGHT_BYTES;
+    let panel_bytes = job.offsets.len() * step_bytes;
     // SAFETY: the caller vouches for the job; only the last vector of a row can be partial, and it is masked.
     unsafe {
         let out = job.out.offset(first as isize * job.out_stride);
@@ -149,16 +166,25 @@ unsafe fn tile<M: Multiplier, const HEIGHT: usize, const WIDTH: usize>(
             sums = [load_row(job.start, lanes); HEIGHT];
         }
 
+        // Stores that miss the cache would hold up the next tile.
+        for row in 0..HEIGHT {
+            for column in (0..WIDTH * lanes).step_by(16) {
+                M::Sums::prefetch_near(
+                    out.wrapping_offset(row as isize * job.out_stride).wrapping_add(column).cast(),
+                );
+            }
+        }
+
         let mut weights = job.weights;
         let (pairs, odd) = job.offsets.as_chunks::<2>();
         for pair in pairs {
             M::Sums::prefetch(fetch);
-            step::<M, HEIGHT, WIDTH>(&mut sums, &rows, pair[0], weights);
-            step::<M, HEIGHT, WIDTH>(&mut sums, &rows, pair[1], weights.add(step_bytes));
+            step::<M, HEIGHT, WIDTH>(&mut sums, &rows, pair[0], weights, panel_bytes);
+            step::<M, HEIGHT, WIDTH>(&mut sums, &rows, pair[1], weights.add(step_bytes), panel_bytes);
             (weights, fetch) = (weights.add(2 * step_bytes), fetch.wrapping_add(2 * ahead));
         }
         if let [offset] = *odd {
-            step::<M, HEIGHT, WIDTH>(&mut sums, &rows, offset, weights);
+            step::<M, HEIGHT, WIDTH>(&mut sums, &rows, offset, weights, panel_bytes);
         }
 
         if let Some(ending) = &job.ending {
@@ -204,6 +230,10 @@ unsafe fn tile<M: Multiplier, const HEIGHT: usize, const WIDTH: usize>(
     }
 }
 
+const fn panel_width<M: Multiplier, const WIDTH: usize>() -> usize {
+    if WIDTH == ROW_VECTORS { panel_vectors::<M::Sums>() } else { WIDTH }
+}
+
 #[inline(always)]
 unsafe fn load_row<V: Vector, const WIDTH: usize>(from: *const f32, last_lanes: usize) -> [V; WIDTH] {
     let mut row = [V::zero(); WIDTH];
@@ -223,12 +253,14 @@ unsafe fn step<M: Multiplier, const HEIGHT: usize, const WIDTH: usize>(
     rows: &[*const u8; HEIGHT],
     offset: isize,
     weights: *const u8,
+    panel_bytes: usize,
 ) {
     // SAFETY: the caller vouches for the rows and the weights.
     unsafe {
         let mut vectors = [M::weights(weights); WIDTH];
         for (index, vector) in vectors.iter_mut().enumerate().skip(1) {
-            *vector = M::weights(weights.add(index * M::Sums::LANES * M::WEIGHT_BYTES));
+            let (panel, place) = (index / panel_width::<M, WIDTH>(), index % panel_width::<M, WIDTH>());
+            *vector = M::weights(weights.add(panel * panel_bytes + place * M::Sums::LANES * M::WEIGHT_BYTES));
         }
         for row in 0..HEIGHT {
             let word = M::word(rows[row].wrapping_offset(offset));

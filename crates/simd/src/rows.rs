@@ -12,11 +12,8 @@ pub enum RowFunction {
         epsilon: f32,
         is_centred: bool,
     },
-    /// One result for each row: the sum times `scale`.
-    Sum {
-        scale: f32,
-    },
-    /// One result for each row.
+    /// One result for each row, as with `Max`.
+    Sum,
     Max,
 }
 
@@ -31,15 +28,17 @@ pub struct Rows {
     pub columns: usize,
 }
 
+/// Each pass over a short row is one long chain of latencies, so a pass goes through several rows before the next.
+const GROUP: usize = 8;
+
 pub(crate) unsafe fn rows<V: Vector>(job: &Rows) {
     // SAFETY: the caller vouches for the job.
     unsafe {
         V::enter(
             #[inline(always)]
             || {
-                for index in 0..job.rows as isize {
-                    let row = Row { start: job.input.offset(index * job.input_stride), length: job.columns };
-                    apply::<V>(job.function, row, job.out.offset(index * job.out_stride));
+                for first in (0..job.rows).step_by(GROUP) {
+                    apply::<V>(job, first, GROUP.min(job.rows - first));
                 }
             },
         )
@@ -57,35 +56,54 @@ macro_rules! inlined {
 }
 
 #[inline(always)]
-unsafe fn apply<V: Vector>(function: RowFunction, row: Row, out: *mut f32) {
-    let length = row.length as f32;
-    // SAFETY: the caller vouches for the row and the result.
+unsafe fn apply<V: Vector>(job: &Rows, first: usize, count: usize) {
+    let &Rows { input, input_stride, out, out_stride, columns: length, .. } = job;
+    let row =
+        |index: usize| Row { start: input.wrapping_offset((first + index) as isize * input_stride), length };
+    let out = |index: usize| out.wrapping_offset((first + index) as isize * out_stride);
+    // For each row: what is subtracted from it, and a total.
+    let (mut centres, mut totals) = ([0.0; GROUP], [0.0; GROUP]);
+    // SAFETY: the caller vouches for the rows and their results.
     unsafe {
-        match function {
-            RowFunction::Softmax => {
-                let peak = V::splat(row.max::<V>());
-                row.map(out, inlined!(|x: V| decay(x - peak)));
-                let row = Row { start: out, ..row };
-                let share = V::splat(row.sum(inlined!(|x: V| x)).recip());
-                row.map(out, inlined!(|x: V| x * share));
-            }
-            RowFunction::LogSoftmax => {
-                let peak = V::splat(row.max::<V>());
-                let log_total = V::splat(row.sum(inlined!(|x: V| decay(x - peak))).ln());
-                row.map(out, inlined!(|x: V| x - peak - log_total));
-            }
-            RowFunction::Standardize { epsilon, is_centred } => {
+        for index in 0..count {
+            let row = row(index);
+            centres[index] = match job.function {
+                RowFunction::Softmax | RowFunction::LogSoftmax | RowFunction::Max => row.max::<V>(),
+                RowFunction::Sum => row.sum(inlined!(|x: V| x)),
                 // Summing the differences from one element keeps a large common offset from costing precision.
-                let (first, mut mean) = (*row.start, V::zero());
-                if is_centred {
-                    mean = V::splat(first + row.sum(inlined!(|x: V| x - V::splat(first))) / length);
+                RowFunction::Standardize { is_centred: true, .. } => {
+                    let first = *row.start;
+                    first + row.sum(inlined!(|x: V| x - V::splat(first))) / length as f32
                 }
-                let variance = row.sum(inlined!(|x: V| (x - mean) * (x - mean))) / length;
-                let gain = V::splat((variance + epsilon).sqrt().recip());
-                row.map(out, inlined!(|x: V| (x - mean) * gain));
+                RowFunction::Standardize { .. } => 0.0,
+            };
+        }
+        for index in 0..count {
+            let (row, centre) = (row(index), V::splat(centres[index]));
+            match job.function {
+                RowFunction::Sum | RowFunction::Max => *out(index) = centres[index],
+                RowFunction::Softmax => row.map(out(index), inlined!(|x: V| decay(x - centre))),
+                RowFunction::LogSoftmax => totals[index] = row.sum(inlined!(|x: V| decay(x - centre))).ln(),
+                RowFunction::Standardize { epsilon, .. } => {
+                    let variance = row.sum(inlined!(|x: V| (x - centre) * (x - centre))) / length as f32;
+                    totals[index] = (variance + epsilon).sqrt().recip();
+                }
             }
-            RowFunction::Sum { scale } => *out = row.sum(inlined!(|x: V| x)) * scale,
-            RowFunction::Max => *out = row.max::<V>(),
+        }
+        if job.function == RowFunction::Softmax {
+            for index in 0..count {
+                totals[index] = Row { start: out(index), length }.sum(inlined!(|x: V| x)).recip();
+            }
+        }
+        for index in 0..count {
+            let (row, out, centre, total) =
+                (row(index), out(index), V::splat(centres[index]), V::splat(totals[index]));
+            match job.function {
+                RowFunction::Sum | RowFunction::Max => {}
+                RowFunction::Softmax => Row { start: out, length }.map(out, inlined!(|x: V| x * total)),
+                RowFunction::LogSoftmax => row.map(out, inlined!(|x: V| x - centre - total)),
+                RowFunction::Standardize { .. } => row.map(out, inlined!(|x: V| (x - centre) * total)),
+            }
         }
     }
 }
@@ -159,6 +177,8 @@ impl Row {
         // SAFETY: the caller vouches for the row.
         let peaks =
             unsafe { self.fold(f32::NEG_INFINITY, &inlined!(|x: V| x), inlined!(|a: V, b: V| a.greater(b))) };
-        peaks.fold(|a, b| if b > a || b.is_nan() { b } else { a })
+        // Looking for NaN apart leaves a fold without branches.
+        let marks = peaks.if_equal(peaks, V::zero(), peaks).fold(|a, b| a + b);
+        if marks.is_nan() { marks } else { peaks.fold(|a, b| if b > a { b } else { a }) }
     }
 }

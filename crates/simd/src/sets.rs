@@ -32,7 +32,7 @@ const fn table<V: Vector, Integers: Multiplier<Sums = V>>(name: &'static str, le
     Kernels {
         name,
         lanes: V::LANES,
-        panel: if V::REGISTERS > 16 { 4 } else { 2 },
+        panel: product::panel_vectors::<V>(),
         widest_panel: if V::REGISTERS > 16 { 4 } else { 3 },
         levels,
         product: product::product::<Floats<V>>,

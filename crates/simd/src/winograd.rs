@@ -1,7 +1,7 @@
-//! The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3).
+//! The transforms of Winograd's F(2x2, 3x3), F(4x4, 3x3) and F(2x2, 5x5).
 //!
-//! The larger one interpolates at 0, ±5/8, ±3/2 and infinity, which rounds several times less than the textbook's
-//! 0, ±1, ±2 and infinity for the same work.
+//! The last two interpolate at 0, ±5/8, ±3/2 and infinity, which rounds less than the textbook's 0, ±1, ±2 and
+//! infinity for the same work.
 
 use crate::Finish;
 use crate::vector::Vector;
@@ -14,15 +14,19 @@ pub struct WinogradInput<'a> {
     pub side: usize,
     /// Row by row. Those in the padding point to zeros.
     pub pixels: &'a [*const f32; 36],
+    /// The floats from a pixel to its place in a later window, which is prefetched.
+    pub ahead: isize,
     pub channels: usize,
     /// Receives whole vectors for each point.
     pub out: *mut f32,
     pub point_stride: usize,
 }
 
-/// Turns the products at each point into a square of results, whose side is `side - 2`.
+/// Turns the products at each point into a square of results.
 pub struct WinogradOutput<'a> {
     pub side: usize,
+    /// The side of the results: 2, or 4 if that of the window is 6.
+    pub tile: usize,
     /// Whole vectors for each point.
     pub sums: *const f32,
     pub point_stride: usize,
@@ -34,18 +38,19 @@ pub struct WinogradOutput<'a> {
     pub finish: Finish,
 }
 
-/// What each of a filter's three taps along one axis contributes to each point.
-pub fn winograd_filter_transform(side: usize) -> Vec<[f32; 3]> {
+/// What each of a filter's taps along one axis contributes to each point.
+pub fn winograd_filter_transform(side: usize, taps: usize) -> Vec<Vec<f32>> {
     if side == 4 {
-        return vec![[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
+        return [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]].map(Vec::from).into();
     }
     let points = [0.0, A, -A, B, -B].map(f64::from);
     let row = |point: f64| {
         let divisor: f64 =
             points.iter().filter(|&&other| other != point).map(|other| point - other).product();
-        [1.0, point, point * point].map(|power| (power / divisor) as f32)
+        (0..taps as i32).map(|power| (point.powi(power) / divisor) as f32).collect()
     };
-    points.into_iter().map(row).chain([[0.0, 0.0, 1.0]]).collect()
+    let at_infinity = (0..taps).map(|tap| f32::from(tap + 1 == taps)).collect();
+    points.into_iter().map(row).chain([at_infinity]).collect()
 }
 
 #[inline(always)]
@@ -68,12 +73,20 @@ fn to_points<V: Vector, const SIDE: usize>(d: [V; 6]) -> [V; 6] {
 }
 
 #[inline(always)]
-fn from_points<V: Vector, const SIDE: usize>(m: [V; 6]) -> [V; 4] {
+fn from_points<V: Vector, const SIDE: usize, const TILE: usize>(m: [V; 6]) -> [V; 4] {
     let (even_a, odd_a) = (m[1] + m[2], m[1] - m[2]);
     if SIDE == 4 {
         return [m[0] + even_a, odd_a + m[3], m[0], m[0]];
     }
     let (even_b, odd_b) = (m[3] + m[4], m[3] - m[4]);
+    if TILE == 2 {
+        return [
+            m[0] + even_a + even_b,
+            odd_a.mul_add(V::splat(A), odd_b.mul_add(V::splat(B), m[5])),
+            m[0],
+            m[0],
+        ];
+    }
     [
         m[0] + even_a + even_b,
         odd_a.mul_add(V::splat(A), odd_b * V::splat(B)),
@@ -94,7 +107,7 @@ pub(crate) unsafe fn input<V: Vector>(job: &WinogradInput) {
 
 #[inline(always)]
 unsafe fn input_of<V: Vector, const SIDE: usize>(job: &WinogradInput) {
-    let &WinogradInput { pixels, channels, out, point_stride, .. } = job;
+    let &WinogradInput { pixels, ahead, channels, out, point_stride, .. } = job;
     let mut columns = [[V::zero(); 6]; SIDE];
     for channel in (0..channels).step_by(V::LANES) {
         let mask = V::mask(V::LANES.min(channels - channel));
@@ -103,7 +116,11 @@ unsafe fn input_of<V: Vector, const SIDE: usize>(job: &WinogradInput) {
             for (x, column) in columns.iter_mut().enumerate() {
                 let mut values = [V::zero(); 6];
                 for y in 0..SIDE {
-                    values[y] = V::load_masked(pixels[y * SIDE + x].add(channel), mask);
+                    let from = pixels[y * SIDE + x].add(channel);
+                    values[y] = V::load_masked(from, mask);
+                    if x >= 2 {
+                        V::prefetch(from.wrapping_offset(ahead).cast());
+                    }
                 }
                 *column = to_points::<V, SIDE>(values);
             }
@@ -127,13 +144,17 @@ pub(crate) unsafe fn output<V: Vector>(job: &WinogradOutput) {
     unsafe {
         V::enter(
             #[inline(always)]
-            || if job.side == 4 { output_of::<V, 4>(job) } else { output_of::<V, 6>(job) },
+            || match (job.side, job.tile) {
+                (4, _) => output_of::<V, 4, 2>(job),
+                (_, 2) => output_of::<V, 6, 2>(job),
+                _ => output_of::<V, 6, 4>(job),
+            },
         )
     }
 }
 
 #[inline(always)]
-unsafe fn output_of<V: Vector, const SIDE: usize>(job: &WinogradOutput) {
+unsafe fn output_of<V: Vector, const SIDE: usize, const TILE: usize>(job: &WinogradOutput) {
     let &WinogradOutput { sums, point_stride, columns, biases, pixels, finish, .. } = job;
     let mut halves = [[V::zero(); 4]; SIDE];
     for column in (0..columns).step_by(V::LANES) {
@@ -145,21 +166,21 @@ unsafe fn output_of<V: Vector, const SIDE: usize>(job: &WinogradOutput) {
                 for (y, value) in values[..SIDE].iter_mut().enumerate() {
                     *value = V::load(sums.add((y * SIDE + x) * point_stride + column));
                 }
-                *half = from_points::<V, SIDE>(values);
+                *half = from_points::<V, SIDE, TILE>(values);
             }
             let bias = V::load(biases.add(column));
-            for y in 0..SIDE - 2 {
+            for y in 0..TILE {
                 let mut values = [V::zero(); 6];
                 for x in 0..SIDE {
                     values[x] = halves[x][y];
                 }
-                let mut results = from_points::<V, SIDE>(values);
+                let mut results = from_points::<V, SIDE, TILE>(values);
                 for result in &mut results {
                     *result = *result + bias;
                 }
-                finish.apply(&mut results[..SIDE - 2]);
-                for x in 0..SIDE - 2 {
-                    let pixel = pixels[y * (SIDE - 2) + x];
+                finish.apply(&mut results[..TILE]);
+                for x in 0..TILE {
+                    let pixel = pixels[y * TILE + x];
                     if !pixel.is_null() {
                         results[x].store_masked(pixel.add(column), mask);
                     }

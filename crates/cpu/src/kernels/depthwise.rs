@@ -28,7 +28,7 @@ impl Depthwise {
 
     fn band(&self) -> usize {
         let Plane { channels, input, strides, kernel, .. } = self.plane;
-        let least = if self.source.is_staged() { 2 * kernel[0] } else { 2 };
+        let least = if self.source.is_staged() { 2 * kernel[0] } else { 4 };
         (BAND_BYTES / (4 * channels * input[1] * strides[0])).max(least)
     }
 }
@@ -46,7 +46,7 @@ impl Kernel for Depthwise {
     }
 
     fn lines(&self) -> Option<Lines> {
-        let least_bands = self.band().min(if self.source.is_staged() { 8 } else { 4 });
+        let least_bands = if self.source.is_staged() { 8 } else { 4 };
         Some(Lines { least_bands, ..Lines::of_pixels(self.plane.out, 1) })
     }
 

@@ -107,6 +107,11 @@ impl ImageSource {
         matches!(self, Self::Staged(..))
     }
 
+    /// The floats to the next image, which only a stored source has.
+    pub fn image_stride(&self) -> isize {
+        if let Self::Stored(_, [stride, ..]) = *self { stride } else { 0 }
+    }
+
     /// The floats to the next line and the next pixel.
     pub fn strides(&self) -> [isize; 2] {
         match *self {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use umiak_ir::Result;
-use umiak_simd::{Block, Convert, Ending, Format, Kernels, MOST_LANES, Product, TILE_ROWS};
+use umiak_simd::{Block, Convert, Ending, Format, Kernels, MOST_LANES, Product, ROW_VECTORS, TILE_ROWS};
 
 use crate::memory::{Piece, Slabs};
 use crate::space::pieces;
@@ -129,7 +129,14 @@ impl Layout {
         let kernel = if self.is_integer { simd.integer_product } else { simd.product };
         let most_steps = if whole.rows.len() > TILE_ROWS { STEPS_AT_ONCE } else { self.steps };
         let first_column = self.panels[panels.start].first;
-        for &Panel { first, columns, group, stored_before } in &self.panels[panels] {
+        let mut rest = &self.panels[panels];
+        while let Some(&Panel { first, mut columns, group, stored_before }) = rest.first() {
+            let is_whole = |panel: &Panel| panel.columns == simd.panel * self.lanes && panel.group == group;
+            let wide = rest
+                .get(..ROW_VECTORS / simd.panel)
+                .filter(|wide| whole.rows.len() == 1 && wide.iter().all(is_whole));
+            let count = wide.map_or(1, <[Panel]>::len);
+            (columns, rest) = (columns * count, &rest[count..]);
             let at_column =
                 |start: *const f32| if start.is_null() { start } else { start.wrapping_add(first) };
             let ending = whole.ending.map(|ending| Ending {

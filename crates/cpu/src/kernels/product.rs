@@ -14,7 +14,7 @@ use crate::pointwise::Epilogue;
 use crate::space::{Space, Worker, by_period, pieces};
 
 /// What a block's input and results may take of the second cache, beside the weights.
-const BLOCK_BYTES: usize = 96 << 10;
+const BLOCK_BYTES: usize = 160 << 10;
 
 /// The columns whose results are completed together.
 const COLUMNS_AT_ONCE: usize = 512;
@@ -79,7 +79,7 @@ impl Product {
         // The first pixel of each window.
         let corners = |view: &View| {
             (0..2).fold(view.clone(), |view, axis| {
-                view.sliced(axis + 2, 0, plane.out[axis]).stepped(axis + 2, plane.strides[axis])
+                view.sliced(axis + 2, 0, plane.out[axis]).stepped(axis + 2, plane.strides[axis] as isize)
             })
         };
         let stored = input.as_view().filter(|_| format == Format::F32);
@@ -122,7 +122,7 @@ impl Product {
 
     /// Enough to pay for fetching each panel, even where they then overflow the block's bytes.
     fn block_rows(&self) -> usize {
-        (BLOCK_BYTES / (4 * (self.width + self.columns().min(COLUMNS_AT_ONCE)))).clamp(96, 384)
+        (BLOCK_BYTES / (4 * (self.width + self.columns().min(COLUMNS_AT_ONCE)))).clamp(144, 384)
     }
 
     /// Multiplies the rows that are listed in the scratch, of which the first is row `first`.

@@ -27,7 +27,7 @@ impl RowWise {
     }
 
     fn is_reduction(&self) -> bool {
-        matches!(self.function, RowFunction::Sum { .. } | RowFunction::Max)
+        matches!(self.function, RowFunction::Sum | RowFunction::Max)
     }
 }
 
@@ -36,7 +36,7 @@ impl Kernel for RowWise {
         match self.function {
             RowFunction::Softmax | RowFunction::LogSoftmax => "softmax",
             RowFunction::Standardize { .. } => "norm",
-            RowFunction::Sum { .. } | RowFunction::Max => "reduce rows",
+            RowFunction::Sum | RowFunction::Max => "reduce rows",
         }
     }
 

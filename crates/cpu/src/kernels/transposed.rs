@@ -1,19 +1,18 @@
 //! A transposed convolution whose windows tile its result.
 //!
-//! Each line of the result is one line of the input times the weights of one row of the window. A row of that
-//! product holds the neighbouring pixels that one input pixel makes.
+//! It is a product with a row for each input pixel, and a column for each element of the patch which that makes.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use umiak_simd::{Ending, Format, MOST_LANES};
+use umiak_simd::{Convert, Ending, Format, Kernels, MOST_LANES, Product};
 
 use super::image::Plane;
 use super::kernel::{Extent, Kernel, Lines};
 use super::panels::{Panels, even_offsets, plain_product};
 use super::source::RowSource;
 use crate::bound::Expression;
-use crate::pointwise::Epilogue;
+use crate::pointwise::{Epilogue, floats};
 use crate::space::{Space, Worker};
 
 pub struct Transposed {
@@ -21,7 +20,7 @@ pub struct Transposed {
     offsets: Vec<isize>,
     plane: Plane,
     filters: usize,
-    /// A matrix for each row of the window.
+    /// With a column for each `(y, x, filter)`, in [groups](Self::groups).
     weights: Arc<Panels>,
     biases: Vec<f32>,
     /// It gives dense rows.
@@ -29,6 +28,12 @@ pub struct Transposed {
 }
 
 impl Transposed {
+    /// Each row of the window has panels of its own, so that it can be written straight to its line, unless that
+    /// would leave most lanes empty.
+    pub fn groups(simd: &Kernels, plane: &Plane, filters: usize) -> usize {
+        if plane.kernel[1] * filters < simd.lanes { 1 } else { plane.kernel[0] }
+    }
+
     pub fn new(
         input: &Expression,
         plane: Plane,
@@ -38,7 +43,7 @@ impl Transposed {
     ) -> Option<Self> {
         let source = RowSource::new(input, &Space::of_pixels(&plane.input_shape()), Format::F32, false)?;
         let offsets = even_offsets(plane.channels, source.column_stride());
-        let mut biases = epilogue.biases[..filters].repeat(plane.kernel[1]);
+        let mut biases = epilogue.biases[..filters].repeat(plane.taps());
         biases.resize(biases.len() + MOST_LANES, 0.0);
         Some(Self { source, offsets, plane, filters, weights, biases, epilogue })
     }
@@ -56,8 +61,8 @@ impl Kernel for Transposed {
 
     /// A row is a line of the input.
     fn extent(&self) -> Extent {
-        let Plane { images, channels, input, kernel, .. } = self.plane;
-        let cycles = self.weights.layout.cycles(images * input[0] * input[1] * kernel[0]);
+        let Plane { images, channels, input, .. } = self.plane;
+        let cycles = self.weights.layout.cycles(images * input[0] * input[1]);
         let multiply_adds = self.plane.pixels() * channels * self.filters;
         Extent { multiply_adds, ..Extent::of_rows(images * input[0], cycles) }
     }
@@ -73,7 +78,8 @@ impl Kernel for Transposed {
 
     unsafe fn run(&self, worker: &mut Worker, lines: Range<usize>, _: Range<usize>) {
         let Plane { input: [_, width], out: [_, out_width], kernel, .. } = self.plane;
-        let (layout, line_floats) = (&self.weights.layout, out_width * self.filters);
+        let (layout, line_floats, run) =
+            (&self.weights.layout, out_width * self.filters, kernel[1] * self.filters);
         for lines in crate::space::pieces(lines, self.lines_at_once(), 1) {
             let rows = lines.start * kernel[0] * out_width..lines.end * kernel[0] * out_width;
             let (out, _) = self.epilogue.place(worker, &rows, &(0..self.filters));
@@ -81,20 +87,32 @@ impl Kernel for Transposed {
             // SAFETY: the caller vouches for the lines, and the epilogue's place is dense.
             unsafe {
                 self.source.list(worker, lines.start * width..lines.end * width);
-                // Several lines' results are not evenly spaced, so they pass through the scratch.
-                let is_direct = lines.len() == 1;
-                let between = worker.scratch.inner.reserve::<f32>(lines.len() * line_floats);
-                for phase in 0..kernel[0] {
-                    let to = if is_direct { out.add(phase * line_floats) } else { between };
-                    let to = (to, (kernel[1] * self.filters) as isize);
-                    let weights = self.weights.matrix(phase);
-                    let mut job =
-                        plain_product(&worker.scratch.rows, &self.offsets, weights, self.biases.as_ptr(), to);
-                    job.ending = ending;
-                    layout.multiply(worker.simd, &job, 0..layout.count(), 0);
-                    for line in (0..lines.len()).filter(|_| !is_direct) {
-                        let to = out.add((line * kernel[0] + phase) * line_floats);
-                        to.copy_from_nonoverlapping(between.add(line * line_floats), line_floats);
+                let multiply = |listed: &[*const u8], panels: Range<usize>, to: *mut f32, stride: usize| {
+                    let (weights, to) = (self.weights.matrix(0), (to, stride as isize));
+                    let job = plain_product(listed, &self.offsets, weights, self.biases.as_ptr(), to);
+                    layout.multiply(worker.simd, &Product { ending, ..job }, panels, 0);
+                };
+                if lines.len() == 1 && Self::groups(worker.simd, &self.plane, self.filters) == kernel[0] {
+                    let panels = layout.count() / kernel[0];
+                    for y in 0..kernel[0] {
+                        multiply(
+                            &worker.scratch.rows,
+                            y * panels..(y + 1) * panels,
+                            out.add(y * line_floats),
+                            run,
+                        );
+                    }
+                } else {
+                    let patch = kernel[0] * run;
+                    let patches = worker.scratch.inner.reserve::<f32>(lines.len() * width * patch);
+                    multiply(&worker.scratch.rows, 0..layout.count(), patches, patch);
+                    for line in 0..lines.len() * kernel[0] {
+                        let from = floats(
+                            patches.add(line / kernel[0] * width * patch + line % kernel[0] * run),
+                            patch as isize,
+                        );
+                        let to = floats(out.add(line * line_floats), run as isize);
+                        (worker.simd.convert)(&Convert { from, to, scale: 1.0, rows: width, columns: run });
                     }
                 }
                 self.epilogue.complete(worker, rows, 0..self.filters);

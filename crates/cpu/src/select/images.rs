@@ -1,14 +1,15 @@
 //! Convolutions, pooling and resizing, in one or two dimensions.
 
 use umiak_ir::kernels::resize_taps;
-use umiak_ir::{DType, Op, PoolKind, Result, Window};
-use umiak_schedule::Function;
+use umiak_ir::{Border, DType, GridSample, Op, PoolKind, Result, Window};
+use umiak_schedule::{Function, channels_last};
 
 use super::products::Arithmetic;
 use super::selector::{Selector, Task, or_decline};
 use crate::bound::{Expression, Sink, Term};
 use crate::kernels::{
-    Depthwise, Filters, Layout, Panels, Plane, Product, Resample, Taps, Transposed, Winograd, as_image,
+    Depthwise, Filters, Grid, Layout, Panels, Plane, Product, Resample, Taps, Tiling, Transposed, Winograd,
+    as_image,
 };
 use crate::pointwise::Fusion;
 use crate::space::Space;
@@ -72,12 +73,17 @@ pub fn convolution(
 
     let (Layer { input, sink, space }, arithmetic) = (layer, Arithmetic::of(task, channels, taps));
     let is_dense_float = groups == 1 && input.dtype() == DType::F32;
-    if let Some(side) = Winograd::best_side(simd, &plane, filters).filter(|_| is_dense_float) {
-        let packed = selector.packed(weights, Form::Winograd { side }, |weights, slabs| {
-            Winograd::pack(simd, &weights.values(), channels, side, slabs)
+    if let Some(tiling) = Tiling::best(simd, &plane, filters).filter(|_| is_dense_float) {
+        let packed = selector.packed(weights, Form::Winograd { side: tiling.side }, |weights, slabs| {
+            tiling.pack(simd, &weights.values(), channels, slabs)
         })?;
         let epilogue = or_decline!(selector.epilogue(&sink, &space, Fusion::Activation));
-        selector.push(or_decline!(Winograd::new(&input, plane, side, packed, epilogue)), &input, &[], &sink);
+        selector.push(
+            or_decline!(Winograd::new(&input, plane, tiling, packed, epilogue)),
+            &input,
+            &[],
+            &sink,
+        );
         return Ok(Some(()));
     }
 
@@ -108,13 +114,17 @@ pub fn transposed_convolution(selector: &mut Selector, task: &Task, window: &Win
     }
     let (channels, filters, [height, width]) = (weights.shape[0], weights.shape[1], plane.kernel);
     let packed = selector.packed(weights, Form::Transposed, |weights, slabs| {
-        // As `[y, x, filter, channel]`, so that each row of the window is a matrix with a column for `(x, filter)`.
         let weights = weights.reshaped(&[channels, filters, height, width])?;
         let weights = umiak_ir::kernels::transpose(&weights, &[2, 3, 1, 0]);
         let weights =
             Filters { values: &weights.values(), offsets: (0..channels).collect(), column_stride: channels };
-        let shifts: Vec<_> = (0..height).map(|y| y * width * filters * channels).collect();
-        Panels::of_floats(Layout::of_floats(simd, channels, width * filters, 1), &weights, &shifts, slabs)
+        let groups = Transposed::groups(simd, &plane, filters);
+        Panels::of_floats(
+            Layout::of_floats(simd, channels, plane.taps() * filters, groups),
+            &weights,
+            &[0],
+            slabs,
+        )
     })?;
     let epilogue = or_decline!(selector.epilogue(&sink, &space, Fusion::Activation));
     let epilogue = or_decline!(epilogue.only_dense(&sink, &space));
@@ -144,6 +154,27 @@ pub fn resample(selector: &mut Selector, task: &Task) -> Option<()> {
         &sink,
     );
     Some(())
+}
+
+pub fn grid_sample(selector: &mut Selector, task: &Task, settings: GridSample) -> Result<Option<()>> {
+    let (mut image, grid) = (task.operands[0].clone(), or_decline!(task.operands[1].source.as_view()));
+    if image.shape.len() != 4
+        || settings.border == Border::Reflect
+        || [image.source.dtype(), grid.dtype] != [DType::F32; 2]
+    {
+        return Ok(None);
+    }
+    let epilogue = or_decline!(selector.epilogue(
+        &task.sink,
+        &Space::of_pixels(&task.sink.destination.shape),
+        Fusion::None
+    ));
+    if image.source.as_view().and_then(|view| Space::of_pixels(&view.shape).column_stride(view)) != Some(1) {
+        image = selector.stored(&image, &channels_last(4))?;
+    }
+    let kernel = Grid::new(or_decline!(image.source.as_view()), grid, settings, epilogue);
+    selector.push(kernel, &image.source, std::slice::from_ref(grid), &task.sink);
+    Ok(Some(()))
 }
 
 /// Along one spatial axis.

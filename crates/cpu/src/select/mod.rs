@@ -7,18 +7,20 @@ mod reductions;
 mod selector;
 
 use umiak_ir::{Class, DType, Op, Result, Role, Tensor};
-use umiak_schedule::{self as schedule, Sizes, Work, row_major};
+use umiak_schedule::{self as schedule, Work, row_major};
 
-use crate::bound::{Expression, Sink, Term, View};
+use crate::bound::{Expression, Sink, Term};
 use crate::fallback::Fallback;
 use crate::pointwise::supports;
+use crate::spacing::Binder;
 pub use selector::Selector;
 use selector::{Operand, Task};
 
-pub fn select(selector: &mut Selector, task: &schedule::Task, sizes: &Sizes) -> Result<()> {
+pub fn select(selector: &mut Selector, task: &schedule::Task, binder: &Binder) -> Result<()> {
+    let sizes = binder.sizes;
     selector.origins.clone_from(&task.origins);
-    let destination = View::bind(&task.sink.destination, sizes);
-    let mut expression = Expression::bind(&task.sink.expression, sizes);
+    let destination = binder.view(&task.sink.destination);
+    let mut expression = binder.expression(&task.sink.expression);
     let op = match &task.work {
         Work::Operator(op) => op,
         Work::Pointwise => return selector.pointwise(expression, destination),
@@ -33,11 +35,9 @@ pub fn select(selector: &mut Selector, task: &schedule::Task, sizes: &Sizes) -> 
         let shape = sizes.extents(&operand.shape());
         operands.push(match operand {
             schedule::Operand::Known(known) => Operand::known(known.at(sizes)),
-            schedule::Operand::Stored(view) => {
-                Operand { source: Expression::load(View::bind(view, sizes)), shape }
-            }
+            schedule::Operand::Stored(view) => Operand { source: Expression::load(binder.view(view)), shape },
             schedule::Operand::Deferred(source, _) => {
-                let operand = Operand { source: Expression::bind(source, sizes), shape };
+                let operand = Operand { source: binder.expression(source), shape };
                 let is_ready = supports(&operand.source);
                 if is_ready {
                     operand
@@ -47,7 +47,7 @@ pub fn select(selector: &mut Selector, task: &schedule::Task, sizes: &Sizes) -> 
             }
         });
     }
-    let others = task.others.iter().map(|view| View::bind(view, sizes)).collect();
+    let others = task.others.iter().map(|view| binder.view(view)).collect();
     let (order, sink) = (&task.order, Sink { expression, destination });
     let mut task = Task { op, operands, sink, others };
     if (task.sink.is_plain() || supports(&task.sink.expression)) && fast(selector, &task)?.is_some() {
@@ -76,16 +76,17 @@ fn fast(selector: &mut Selector, task: &Task) -> Result<Option<()>> {
     }
     let is_empty =
         task.sink.destination.count() == 0 || task.operands.iter().any(|operand| operand.shape.contains(&0));
-    if is_empty || task.sink.head_dtype() != DType::F32 {
-        return Ok(None);
-    }
     match task.op {
+        _ if is_empty => Ok(None),
+        Op::ArgExtreme { largest: true, axis, .. } => Ok(reductions::arg_max(selector, task, *axis)),
+        _ if task.sink.head_dtype() != DType::F32 => Ok(None),
         Op::MatMul => products::matrix_product(selector, task),
         Op::Attention { scale } => Ok(products::attention(selector, task, *scale)),
         Op::Rnn { cell, direction } => products::recurrent(selector, task, *cell, *direction),
         Op::Conv { window, groups } => images::convolution(selector, task, window, *groups),
         Op::ConvTranspose { window, groups: 1, .. } => images::transposed_convolution(selector, task, window),
         Op::Pool { .. } | Op::AdaptivePool { .. } | Op::Resize { .. } => Ok(images::resample(selector, task)),
+        Op::GridSample(settings) => images::grid_sample(selector, task, *settings),
         Op::Reduce { kind, axes, .. } => reductions::reduce(selector, task, *kind, axes),
         Op::Softmax { .. } | Op::LogSoftmax { .. } | Op::LayerNorm { .. } | Op::RmsNorm { .. } => {
             Ok(reductions::along_rows(selector, task))

@@ -3,6 +3,7 @@
 use umiak_ir::{PadMode, Result};
 
 use super::selector::{Selector, Task, or_decline};
+use crate::bound::Expression;
 
 pub fn concat(selector: &mut Selector, task: &Task, axis: usize) -> Result<()> {
     let mut first = 0;
@@ -14,28 +15,53 @@ pub fn concat(selector: &mut Selector, task: &Task, axis: usize) -> Result<()> {
     Ok(())
 }
 
-/// Fills the borders of one axis after the other, then copies what is left of the input between them.
+/// Copies what is kept of the input, then adds the borders of one axis after the other.
 pub fn pad(selector: &mut Selector, task: &Task, mode: PadMode) -> Result<Option<()>> {
     let [input, pads, filler] = &task.operands[..] else { return Ok(None) };
     let (mut input, pads) =
         (or_decline!(input.source.as_view()).clone(), or_decline!(pads.tensor()).to_i64s());
-    let keeps_some =
-        |axis: usize| pads[axis].min(0) + pads[input.rank() + axis].min(0) > -(input.shape[axis] as i64);
-    if mode != PadMode::Constant || !task.sink.is_plain() || !(0..input.rank()).all(keeps_some) {
+    let (before, after) = pads.split_at(input.rank());
+    let is_simple = |axis: usize| {
+        let (extent, pads) = (input.shape[axis] as i64, [before[axis], after[axis]]);
+        match mode {
+            PadMode::Constant => pads[0].min(0) + pads[1].min(0) > -extent,
+            _ => pads.iter().all(|pad| (0..extent).contains(pad)),
+        }
+    };
+    if !task.sink.is_plain() || !(0..input.rank()).all(is_simple) {
         return Ok(None);
     }
-    let mut rest = task.sink.destination.clone();
+    let mut filled = task.sink.destination.clone();
     for axis in 0..input.rank() {
-        let [before, after] = [pads[axis], pads[input.rank() + axis]];
-        let kept = (input.shape[axis] as i64 + before.min(0) + after.min(0)) as usize;
-        input = input.sliced(axis, (-before).max(0) as usize, kept);
-        let [before, after] = [before, after].map(|pad| pad.max(0) as usize);
-        for border in [rest.clone().sliced(axis, 0, before), rest.clone().sliced(axis, before + kept, after)]
-        {
-            selector
-                .pointwise(filler.source.clone().map_views(|view| view.broadcast(&border.shape)), border)?;
-        }
-        rest = rest.sliced(axis, before, kept);
+        let kept = (input.shape[axis] as i64 + before[axis].min(0) + after[axis].min(0)) as usize;
+        input = input.sliced(axis, (-before[axis]).max(0) as usize, kept);
+        filled = filled.sliced(axis, before[axis].max(0) as usize, kept);
     }
-    selector.pointwise(crate::bound::Expression::load(input), rest).map(Some)
+    selector.pointwise(Expression::load(input), filled.clone())?;
+    for axis in 0..filled.rank() {
+        let ([before, after], kept) =
+            ([before[axis], after[axis]].map(|pad| pad.max(0) as usize), filled.shape[axis]);
+        let inside = filled.clone();
+        filled.offset -= before as isize * filled.strides[axis];
+        filled.shape[axis] += before + after;
+        for (is_after, first, count) in [(false, 0, before), (true, before + kept, after)] {
+            let border = filled.clone().sliced(axis, first, count);
+            let part =
+                |first, step| Expression::load(inside.clone().sliced(axis, first, count).stepped(axis, step));
+            let source = match (mode, is_after) {
+                _ if count == 0 => continue,
+                (PadMode::Constant, _) => {
+                    filler.source.clone().map_views(|view| view.broadcast(&border.shape))
+                }
+                (PadMode::Edge, false) => part(0, 0),
+                (PadMode::Edge, true) => part(kept - 1, 0),
+                (PadMode::Reflect, false) => part(count, -1),
+                (PadMode::Reflect, true) => part(kept - 2, -1),
+                (PadMode::Wrap, false) => part(kept - count, 1),
+                (PadMode::Wrap, true) => part(0, 1),
+            };
+            selector.pointwise(source, border)?;
+        }
+    }
+    Ok(Some(()))
 }

@@ -6,7 +6,7 @@ use umiak_simd::RowFunction;
 
 use super::selector::{Selector, Task, or_decline};
 use crate::bound::{Expression, Sink, View};
-use crate::kernels::{ColumnFold, RowWise};
+use crate::kernels::{ArgMax, ColumnFold, RowWise};
 use crate::pointwise::Fusion;
 use crate::space::Space;
 
@@ -37,17 +37,29 @@ pub fn along_rows(selector: &mut Selector, task: &Task) -> Option<()> {
     Some(())
 }
 
+/// The task's sink, with the input's rank.
+fn with_reduced_axes(task: &Task, axes: &[usize]) -> Sink {
+    let is_kept = task.sink.destination.rank() == task.operands[0].shape.len();
+    let dropped = if is_kept { &[] } else { axes };
+    task.sink.map_views(|view| dropped.iter().fold(view.clone(), |view, &axis| view.with_unit_axis(axis)))
+}
+
+pub fn arg_max(selector: &mut Selector, task: &Task, axis: usize) -> Option<()> {
+    let (input, sink) = (&task.operands[0].source, with_reduced_axes(task, &[axis]));
+    (input.dtype() == DType::F32 && sink.is_plain()).then_some(())?;
+    selector.push(ArgMax::new(input, &space_of(task, &[axis]), &sink.destination)?, input, &[], &sink);
+    Some(())
+}
+
 pub fn reduce(selector: &mut Selector, task: &Task, kind: Reduction, axes: &[usize]) -> Result<Option<()>> {
     let (function, weight) = match kind {
-        Reduction::Sum => (RowFunction::Sum { scale: 1.0 }, Some(1.0)),
+        Reduction::Sum => (RowFunction::Sum, Some(1.0)),
         Reduction::Max => (RowFunction::Max, None),
         _ => return Ok(None),
     };
     let (input, space) = (&task.operands[0], space_of(task, axes));
     let rank = input.shape.len();
-    let keep_axes = |view: &View| axes.iter().fold(view.clone(), |view, &axis| view.with_unit_axis(axis));
-    let sink =
-        if task.sink.destination.rank() == rank { task.sink.clone() } else { task.sink.map_views(keep_axes) };
+    let sink = with_reduced_axes(task, axes);
     let order = input.source.order(rank);
     if axes.contains(&order[rank - 1]) {
         let results = Space { columns: Vec::new(), ..space.clone() };

@@ -74,7 +74,7 @@ impl Network {
     }
 
     fn layer(&mut self, x: Value) -> Result<Value> {
-        let (channels, filters) = (self.extent(x, 1), self.pick(&[5, 16, 24, 33, 40]));
+        let (channels, filters) = (self.extent(x, 1), self.pick(&[5, 16, 24, 33, 40, 5, 16, 24, 128]));
         let can_grow = self.extent(x, 2) * self.extent(x, 3) < 8000;
         let y = match self.random.usize(..10) {
             0 | 1 => self.convolution(x, filters, Window::plain(&[1, 1]), 1)?,
@@ -166,9 +166,10 @@ fn chains_of_image_layers_agree() -> Result<()> {
 #[test]
 fn deep_convolutions_of_small_images_agree() -> Result<()> {
     let mut seen = BTreeSet::new();
-    for (seed, (images, side)) in (0..).zip([(1, 2), (1, 6), (2, 5), (1, 13)]) {
+    for (seed, (images, side)) in (0..).zip([(1, 2), (1, 6), (2, 5), (1, 13), (5, 7)]) {
         let mut net = Network::new(seed);
-        let x = net.input(&[images, 270, side, side])?;
+        let x = net.input(&[images, side, side, 270])?;
+        let x = net.b.transpose(x, &[0, 3, 1, 2])?;
         let window = Window { padding: Padding::Explicit(vec![(1, 1); 2]), ..Window::plain(&[3, 3]) };
         let y = net.convolution(x, 130, window, 1)?;
         let case = net.finish(seed, &[y]);
@@ -176,6 +177,60 @@ fn deep_convolutions_of_small_images_agree() -> Result<()> {
         check(&case, TOLERANCE)?;
     }
     assert!(seen.contains("product") && seen.contains("winograd 2x2"), "{seen:?}");
+    Ok(())
+}
+
+#[test]
+fn winograd_takes_wide_and_dilated_windows() -> Result<()> {
+    for (seed, (kernel, dilations)) in (0..).zip([(3, [2, 2]), (3, [3, 1]), (5, [1, 1]), (5, [2, 3])]) {
+        let mut net = Network::new(seed);
+        let x = net.input(&[2, 36, 47, 35])?;
+        let padding = Padding::Explicit(dilations.map(|dilation| (kernel / 2 * dilation, 1)).into());
+        let window = Window { dilations: dilations.into(), padding, ..Window::plain(&[kernel; 2]) };
+        let y = net.convolution(x, 44, window, 1)?;
+        let case = net.finish(seed, &[y]);
+        assert!(kernels(&runner(&Cpu::DEFAULT, &case.graph, 1)?, &case.feed)?[0].starts_with("winograd"));
+        check(&case, TOLERANCE)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn spaced_out_pixels_agree() -> Result<()> {
+    for (seed, height) in [(0, 5), (1, 90)] {
+        let mut net = Network::new(seed);
+        let x = net.input(&[2, 8, height, 12])?;
+        let wide = net.convolution(x, 256, Window::plain(&[1, 1]), 1)?;
+        let y =
+            net.convolution(wide, 256, Window { padding: Padding::Same, ..Window::plain(&[3, 3]) }, 256)?;
+        let y = if seed == 0 { net.b.add(y, wide)? } else { y };
+        check(&net.finish(seed, &[y]), TOLERANCE)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn pads_norms_and_samples_of_channels_last_images_agree() -> Result<()> {
+    for (seed, mode) in (0..).zip([PadMode::Constant, PadMode::Reflect, PadMode::Edge, PadMode::Wrap]) {
+        let mut net = Network::new(seed);
+        let x = net.input(&[2, 3, 19, 23])?;
+        let x = net.convolution(x, 20, Window::plain(&[1, 1]), 1)?;
+        let operands = [x, net.b.ints(&[0, 0, 2, 0, 0, 1, 3, 4]), net.b.tensor(Tensor::scalar(0.5f32))];
+        let padded = net.b.op(Op::Pad(mode), &operands)?;
+        let operands = [x, net.weights(&[20], 1), net.weights(&[20], 1)];
+        let normalised =
+            net.b.op(Op::GroupNorm { groups: [1, 4, 5, 20][seed as usize], epsilon: 1e-5 }, &operands)?;
+        let grid = net.weights(&[2, 9, 7, 2], 2);
+        let border = if seed % 3 == 0 { Border::Zeros } else { Border::Edge };
+        let settings = GridSample { nearest: seed == 3, border, align_corners: seed % 2 == 0 };
+        let sampled = net.b.op(Op::GridSample(settings), &[x, grid])?;
+        let whole = net.b.op(Op::Unary(Unary::Round), &[x])?;
+        let peaks =
+            net.b.op(Op::ArgExtreme { largest: true, axis: seed as usize, keep_axis: false }, &[whole])?;
+        let case = net.finish(seed, &[padded, normalised, sampled, peaks]);
+        assert!(!kernels(&runner(&Cpu::DEFAULT, &case.graph, 1)?, &case.feed)?.contains(&"evaluator".into()));
+        check(&case, TOLERANCE)?;
+    }
     Ok(())
 }
 

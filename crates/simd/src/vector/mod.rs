@@ -62,8 +62,13 @@ pub trait Vector:
     /// Reads the lanes' bits as int32, and converts them.
     fn integers_to_floats(self) -> Self;
 
+    /// Into the second cache. Any address will do.
     #[inline(always)]
     fn prefetch(_address: *const u8) {}
+
+    /// Into the first.
+    #[inline(always)]
+    fn prefetch_near(_address: *const u8) {}
 
     #[inline(always)]
     fn zero() -> Self {

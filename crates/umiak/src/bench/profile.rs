@@ -20,10 +20,10 @@ pub(crate) struct Step {
     pub operators: Vec<String>,
     /// The name of the main one's output.
     pub output: String,
-    /// `None` for a step on the host.
+    /// `None` for a step that the evaluator does.
     pub kernel: Option<String>,
     pub ms: f64,
-    /// Of convolutions and matrix products on the GPU.
+    /// Of convolutions and matrix products.
     pub multiply_adds: u64,
     /// The size of the tensors that a kernel reads and writes.
     pub bytes: u64,
@@ -58,11 +58,11 @@ impl Profile {
         totals
     }
 
-    /// The steps end to end, in the format of `chrome://tracing` and Perfetto, with a track for the host.
+    /// The steps end to end, in the format of `chrome://tracing` and Perfetto, with a track for the evaluator.
     pub fn chrome_trace(&self) -> serde_json::Value {
         let track =
             |id, name| json!({"ph": "M", "name": "thread_name", "pid": 0, "tid": id, "args": {"name": name}});
-        let mut events = vec![track(0, "host"), track(1, "GPU")];
+        let mut events = vec![track(0, "evaluator"), track(1, "kernels")];
         let mut start = 0.0;
         for step in &self.0 {
             let (name, track, micros) =

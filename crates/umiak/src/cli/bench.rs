@@ -154,7 +154,7 @@ fn size_rows(sizes: &SizeReport) -> [(&'static str, Option<String>); 3] {
 fn profile_table(profile: &Profile) -> String {
     let total: f64 = profile.0.iter().map(|step| step.ms).sum();
     let rows = profile.by_operator().into_iter().map(|(step, count)| {
-        let (share, place) = (100.0 * step.ms / total, step.kernel.unwrap_or_else(|| "on the host".into()));
+        let (share, place) = (100.0 * step.ms / total, step.kernel.unwrap_or_else(|| "evaluator".into()));
         [
             format!("{:9.4}", step.ms),
             format!("{share:4.1}%"),
