@@ -16,5 +16,5 @@ mod read;
 mod usage;
 
 pub use import::{CustomOp, ImportOptions, OFFSETS_SUFFIX, import, unsupported};
-pub use ops::{OperatorInfo, operators};
+pub use ops::{OperatorInfo, UNCONVERTED, operators};
 pub use program::{Declaration, Format, Program};

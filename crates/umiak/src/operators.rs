@@ -148,6 +148,17 @@ layer plan, run on the CPU.
 | untested | It has run no case, mostly because Paddle has no CPU kernel to compare with |
 ";
 
+const UNCONVERTED_INTRODUCTION: &str = "
+## Not converted
+
+The other forward operators of Paddle 2.6 and 3.3. Gradients, the primitives of automatic differentiation (`*_p`), \
+operators on sparse tensors and those for one maker's chips (`*_xpu`) are refused too. An operator that no output \
+depends on is dropped, and `--custom-op` passes any through to ONNX.
+
+| Why not | Operators |
+|---|---|
+";
+
 /// The page `docs/operators.md`.
 pub fn markdown() -> String {
     let names: Vec<_> = backend_names().collect();
@@ -161,6 +172,15 @@ pub fn markdown() -> String {
             let notes = operator.notes().replace('|', "\\|");
             page += &format!("| `{}` | {} | {notes} |\n", operator.names.join("`, `"), levels.join(" | "));
         }
+    }
+    page += UNCONVERTED_INTRODUCTION;
+    for (reason, names) in umiak_paddle::UNCONVERTED {
+        page += &format!(
+            "| {}{} | `{}` |\n",
+            reason[..1].to_uppercase(),
+            &reason[1..],
+            names.replace(' ', "`, `")
+        );
     }
     page
 }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use umiak_ir::{Builder, Error, ErrorKind, Origin, Result, Unsupported, Value, bail, ensure, error};
 
 use super::custom::{self, CustomOp};
+use crate::array::TensorArray;
 use crate::code::{COPY, IF, Operation, VarId, WHILE};
 use crate::convert::{Binding, Converter, Operand, Outputs, PaddleOp, Setting};
 use crate::ops::{self, Row, Squeezed};
@@ -187,7 +188,10 @@ impl<'a> Driver<'a> {
             (_, _, Some(row)) if matches!(row.operator.converter, Converter::Structural) => Method::Copy,
             (COPY, ..) => Method::Copy,
             (_, _, Some(row)) => Method::Convert(row),
-            _ => bail!(Unsupported, "there is no converter for this operator"),
+            (kind, ..) => match ops::why_unconverted(kind) {
+                Some(reason) => bail!(Unsupported, "there is no converter for this operator: {reason}"),
+                None => bail!(Unsupported, "there is no converter for this operator"),
+            },
         })
     }
 
@@ -214,7 +218,12 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    fn paddle_op(&self, b: &Builder, operation: &'a Operation, row: &'static Row) -> Result<PaddleOp<'a>> {
+    pub(super) fn paddle_op(
+        &self,
+        b: &Builder,
+        operation: &'a Operation,
+        row: &'static Row,
+    ) -> Result<PaddleOp<'a>> {
         PaddleOp::bind(b, operation, &row.signature, self.setting, |id| self.binding(id).cloned())
     }
 
@@ -242,7 +251,14 @@ impl<'a> Driver<'a> {
 
     fn convert(&mut self, b: &mut Builder, operation: &'a Operation, row: &'static Row) -> Result<()> {
         let code = self.setting.code;
-        let has_complex = operation.reads().any(|id| code[id].is_complex());
+        let has_complex = operation.reads().chain(operation.writes()).any(|id| code[id].is_complex());
+        if has_complex
+            && !row.operator.takes_complex
+            && !matches!(row.operator.converter, Converter::Array(_))
+        {
+            let (op, tensors) = self.on_complex(b, operation, row)?;
+            return self.finish(b, operation, row, &op, &tensors, None);
+        }
         ensure!(
             row.operator.takes_complex || !has_complex,
             Unsupported,
@@ -263,10 +279,23 @@ impl<'a> Driver<'a> {
             Converter::Structural => bail!(Model, "it is not a known form of this operator"),
         };
 
-        op.check_all_read(&row.operator)?;
+        self.finish(b, operation, row, &op, &tensors, array)
+    }
 
-        let mut assigned = self.bind_outputs(b, &op, row, &tensors)?;
-        if let (Some(array), &[id]) = (array, op.output_variables(first)) {
+    /// Checks that the converter has left nothing out, and assigns its results.
+    fn finish(
+        &mut self,
+        b: &mut Builder,
+        operation: &Operation,
+        row: &Row,
+        op: &PaddleOp,
+        tensors: &Outputs,
+        array: Option<TensorArray>,
+    ) -> Result<()> {
+        let code = self.setting.code;
+        op.check_all_read(&row.operator)?;
+        let mut assigned = self.bind_outputs(b, op, row, tensors)?;
+        if let (Some(array), &[id]) = (array, op.output_variables(row.signature.outputs[0][0])) {
             self.bind(b, id, Binding::Array(array));
             assigned.push(id);
         }

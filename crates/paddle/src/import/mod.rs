@@ -1,6 +1,7 @@
 //! From a [`Program`] to a [`Graph`].
 
 mod carried;
+mod complex;
 mod control;
 mod custom;
 mod driver;

@@ -38,6 +38,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("hardshrink hard_shrink", X, hard_shrink),
     Operator::new("softshrink", "x -> out ; threshold|lambda", soft_shrink),
     Operator::new("softplus", X, softplus),
+    Operator::new("soft_relu", X, soft_relu),
     Operator::new("softsign", X, |b, op| apply(b, op, Activation::Softsign)),
     Operator::new("maxout", X, maxout),
     Operator::new("softmax", X, |b, op| along_axis(b, op, |axis| Op::Softmax { axis }))
@@ -184,6 +185,12 @@ fn softplus(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let scaled = b.mul(op.input("x")?, beta)?;
     let smooth = softplus_up_to(b, scaled, op.attr_or("threshold", LINEAR_FROM)?)?;
     b.div(smooth, beta)
+}
+
+fn soft_relu(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let threshold: f32 = op.attr_or("threshold", 40.0)?;
+    let clipped = apply(b, op, Activation::Clip { min: -threshold, max: threshold })?;
+    b.activation(Activation::Softplus, clipped)
 }
 
 fn mish(b: &mut Builder, op: &PaddleOp) -> Result<Value> {

@@ -4,17 +4,18 @@ use std::f64::consts::PI;
 
 use umiak_ir::{Binary, Builder, DType, Result, Unary, Value, bail, error};
 
-use super::unary::as_float;
+use super::unary::{as_float, truncate};
 use crate::convert::{Operator, PaddleOp};
 
 pub(super) const XY: &str = "x y -> out";
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("add elementwise_add", XY, |b, op| arithmetic(b, op, Binary::Add)),
-    Operator::new("subtract elementwise_sub", XY, |b, op| arithmetic(b, op, Binary::Sub)),
+    Operator::new("subtract elementwise_sub minus", XY, |b, op| arithmetic(b, op, Binary::Sub)),
     Operator::new("multiply elementwise_mul", XY, |b, op| arithmetic(b, op, Binary::Mul)),
     Operator::new("divide elementwise_div", XY, divide),
     Operator::new("floor_divide elementwise_floordiv", XY, floor_divide),
+    Operator::new("trunc_divide", XY, truncated_divide),
     Operator::new("remainder elementwise_mod", XY, |b, op| arithmetic(b, op, Binary::Mod)),
     Operator::new("elementwise_pow", XY, |b, op| arithmetic(b, op, Binary::Pow)),
     Operator::new("maximum elementwise_max", XY, |b, op| arithmetic(b, op, Binary::Max)),
@@ -79,6 +80,12 @@ fn divide(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 fn floor_divide(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x, y) = operands(b, op)?;
     if op.is_before(2, 5) && b.dtype(x).is_integer() { b.div(x, y) } else { b.floor_div(x, y) }
+}
+
+fn truncated_divide(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, y) = operands(b, op)?;
+    let quotient = b.div(x, y)?;
+    if b.dtype(quotient).is_float() { truncate(b, quotient) } else { Ok(quotient) }
 }
 
 fn skipping_nan(b: &mut Builder, op: &PaddleOp, kind: Binary) -> Result<Value> {

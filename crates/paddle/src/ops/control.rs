@@ -17,6 +17,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("select_input", "mask x -> out", select_input),
     Operator::structural("assign assign_out assign_array share_data share_buffer", "x -> out"),
     Operator::structural("memcpy memcpy_d2h memcpy_h2d", "x -> out"),
+    Operator::new("depend", "x dep -> out", |_, op| op.input("x")).ignoring("dep"),
     Operator::structural("print", "in -> out").restricted("Nothing is printed."),
     Operator::array("create_array", "-> out", |_, _| Ok((TensorArray::Items(Vec::new()), vec![])))
         .ignoring("dtype"),

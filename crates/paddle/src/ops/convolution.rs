@@ -3,18 +3,21 @@
 use umiak_ir::{Builder, Op, PadMode, Padding, Result, Value, Window, bail, ensure};
 
 use super::axes::channels_first;
+use super::fused::epilogue;
 use super::window::{pads, per_axis, window};
 use crate::convert::{Layout, Operator, PaddleOp};
 
+/// A model that was optimised for oneDNN has the last two operands on any convolution.
+const FUSED: &str = "input filter bias residual_data -> out|Output";
+
 pub(super) const OPERATORS: &[Operator] = &[
-    Operator::new(
-        "conv2d depthwise_conv2d conv3d depthwise_conv3d",
-        "input filter -> out|Output",
-        convolution,
-    ),
+    Operator::new("conv2d depthwise_conv2d conv3d depthwise_conv3d", FUSED, convolution),
+    Operator::new("fused_conv2d fused_conv3d", FUSED, convolution),
+    Operator::new("depthwise_conv2d_bias depthwise_conv3d_bias", FUSED, convolution),
+    Operator::new("conv2d_transpose_bias", "x|Input filter bias output_size -> out|Output", transposed),
     Operator::new(
         "conv2d_transpose depthwise_conv2d_transpose conv3d_transpose",
-        "x|Input filter output_size -> out|Output",
+        "x|Input filter output_size bias -> out|Output",
         transposed,
     ),
     Operator::new(
@@ -42,10 +45,23 @@ fn convolution(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let filter = op.input("filter")?;
     let conv = Op::Conv { window: filter_window(b, op, filter)?, groups: groups(op)? };
     let layout = op.attr_or("data_format", Layout::ChannelsFirst)?;
-    channels_first(b, op.input("input")?, layout, |b, x| b.op(conv, &[x, filter]))
+    let bias = op.optional_input("bias")?.map(|bias| b.flatten(bias)).transpose()?;
+    let convolve = |b: &mut Builder, x| b.op(conv, &Vec::from_iter([x, filter].into_iter().chain(bias)));
+    let y = channels_first(b, op.input("input")?, layout, convolve)?;
+    epilogue(b, op, y)
 }
 
 fn transposed(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let mut y = transposed_without_bias(b, op)?;
+    if let Some(bias) = op.optional_input("bias")? {
+        let (bias, layout) = (b.flatten(bias)?, op.attr_or("data_format", Layout::ChannelsFirst)?);
+        let bias = b.align_to_axis(bias, y, layout.channel_axis(b.rank(y)))?;
+        y = b.add(y, bias)?;
+    }
+    epilogue(b, op, y)
+}
+
+fn transposed_without_bias(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let filter = op.input("filter")?;
     let (window, groups) = (filter_window(b, op, filter)?, groups(op)?);
     let layout = op.attr_or("data_format", Layout::ChannelsFirst)?;

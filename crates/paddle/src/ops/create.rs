@@ -24,8 +24,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("full_batch_size_like fill_constant_batch_size_like", "input -> out", full_batch_size_like),
     Operator::new("empty", SHAPED, full),
     Operator::new("assign_value", "output -> out", assign_value).ignoring("output"),
+    Operator::new("fill fill_any", "x value -> out", full_like),
     Operator::new("arange range", "start end step -> out", range),
     Operator::new("linspace", "start stop number|Num -> out", linspace),
+    Operator::new("logspace", "start stop number|Num base -> out", logspace),
     Operator::new("eye", "num_rows num_columns -> out", eye),
     Operator::new("one_hot one_hot_v2", ONE_HOT, |b, op| one_hot(b, op, op.input("x")?)),
     Operator::new("legacy:one_hot", ONE_HOT, legacy_one_hot),
@@ -35,6 +37,8 @@ pub(super) const OPERATORS: &[Operator] = &[
         .ignoring("diag_step diag_val")
         .restricted(RANDOM_NOTE),
     Operator::new("randint", SHAPED, random_integers).restricted(RANDOM_NOTE),
+    Operator::new("randperm", "-> out", permutation).restricted(RANDOM_NOTE),
+    Operator::new("gumbel_softmax", "x -> out", gumbel_softmax).restricted(RANDOM_NOTE),
     Operator::new("bernoulli", "x -> out", bernoulli).restricted(RANDOM_NOTE),
     Operator::new("multinomial", "x num_samples -> out", multinomial).restricted(RANDOM_NOTE),
 ];
@@ -119,9 +123,22 @@ fn range(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     b.cast(numbers, dtype)
 }
 
-/// The second half counts back from `stop`, so that both ends are exact.
 fn linspace(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let dtype = dtype_or(op, b.dtype(op.input("start")?))?;
+    let numbers = evenly_spaced(b, op, dtype)?;
+    b.cast(numbers, dtype)
+}
+
+fn logspace(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let dtype = dtype_or(op, b.dtype(op.input("start")?))?;
+    let (exponents, base) = (evenly_spaced(b, op, dtype)?, op.scalar(b, "base", dtype)?);
+    let base = b.cast(base, b.dtype(exponents))?;
+    let numbers = b.pow(base, exponents)?;
+    b.cast(numbers, dtype)
+}
+
+/// Floats between ends of type `dtype`. The second half counts back from `stop`, so that both ends are exact.
+fn evenly_spaced(b: &mut Builder, op: &PaddleOp, dtype: DType) -> Result<Value> {
     let real = if dtype == DType::F32 { dtype } else { DType::F64 };
     let (start, stop) = (op.scalar(b, "start", dtype)?, op.scalar(b, "stop", dtype)?);
     let (start, stop, count) =
@@ -134,8 +151,7 @@ fn linspace(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (steps, gaps, span) = (b.cast(steps, real)?, b.cast(gaps, real)?, b.sub(stop, start)?);
     let step = b.div(span, gaps)?;
     let offsets = b.mul(steps, step)?;
-    let numbers = b.add(origin, offsets)?;
-    b.cast(numbers, dtype)
+    b.add(origin, offsets)
 }
 
 fn eye(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
@@ -239,4 +255,32 @@ fn multinomial(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     } else {
         Ok(b.top_k(negated_times, samples, last, true)?.1)
     }
+}
+
+fn permutation(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let count: usize = op.attr("n")?;
+    let shape = b.vector(&[count])?;
+    let draws = random(b, op, Distribution::Uniform, DType::F32, shape)?;
+    let (_, order) = b.top_k(draws, count, 0, true)?;
+    b.cast(order, dtype_or(op, DType::I64)?)
+}
+
+/// A softmax after adding `-log(-log(u))`. If it is `hard`, only the winner is marked.
+fn gumbel_softmax(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let x = op.input("x")?;
+    let (axis, shape) = (resolve_axis(op.attr_or("axis", -1)?, b.rank(x))?, b.shape_of(x)?);
+    let draws = random(b, op, Distribution::Uniform, b.dtype(x), shape)?;
+    let draws = b.max(draws, 1e-5)?;
+    let logs = b.log(draws)?;
+    let times = b.neg(logs)?;
+    let handicaps = b.log(times)?;
+    let noisy = b.sub(x, handicaps)?;
+    let scores = b.div(noisy, op.attr_or("temperature", 1.0)?)?;
+    if !op.attr_or("hard", false)? {
+        return b.op(Op::Softmax { axis }, &[scores]);
+    }
+    let operands =
+        [b.op(Op::ArgExtreme { largest: true, axis, keep_axis: false }, &[scores])?, b.extent(x, axis)?];
+    let marks = b.op(Op::OneHot(b.dtype(x)), &operands)?;
+    b.move_axis(marks, b.rank(x) - 1, axis)
 }

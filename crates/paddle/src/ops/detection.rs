@@ -16,4 +16,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("iou_similarity", "x y -> out", coding::iou_similarity),
     Operator::new("roi_align", "x boxes|ROIs boxes_num|RoisNum -> out", regions::roi_align),
     Operator::new("roi_pool", "x boxes|ROIs boxes_num|RoisNum -> out arg_max", regions::roi_pool),
+    Operator::new("psroi_pool", "x boxes|ROIs boxes_num|RoisNum -> out", regions::position_sensitive_pool),
+    Operator::new("polygon_box_transform", "input -> output", coding::polygon_corners),
 ];

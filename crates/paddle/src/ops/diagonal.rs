@@ -1,6 +1,6 @@
 //! Diagonals and triangles of matrices.
 
-use umiak_ir::{Builder, Op, PadMode, Reduction, Result, Value, bail};
+use umiak_ir::{Builder, DType, Op, PadMode, Reduction, Result, Value, bail, ensure};
 
 use super::axes::{extent_list, resolve_axes};
 use crate::convert::{Operator, PaddleOp};
@@ -11,6 +11,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("diagonal", "x|Input -> out", diagonal),
     Operator::new("trace", "x|Input -> out", trace),
     Operator::new("diag_embed", "x|Input -> out", diag_embed),
+    Operator::new("fill_diagonal", "x -> out", fill_diagonal).restricted("Only matrices are supported."),
+    Operator::new("fill_diagonal_tensor", "x y -> out", set_diagonal),
+    Operator::new("tril_indices triu_indices", "-> out ; rows|row cols|col", triangle_indices),
 ];
 
 /// `column - row` for each element of a matrix.
@@ -98,4 +101,46 @@ fn diagonal(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 fn trace(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let elements = diagonal(b, op)?;
     b.reduce(Reduction::Sum, elements, &[b.rank(elements) - 1], false)
+}
+
+/// With `wrap`, the diagonal of a tall matrix starts again after a gap of one row.
+fn fill_diagonal(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let x = op.input("x")?;
+    let [rows, columns] = extent_list(b, x)?[..] else { bail!(Unsupported, "only matrices are supported") };
+    let (rows, period, columns) = (b.iota(rows)?, b.add(columns, 1)?, b.iota(columns)?);
+    let rows = b.unsqueeze(rows, &[1])?;
+    let rows = if op.attr_or("wrap", false)? { b.modulo(rows, period)? } else { rows };
+    let (numbers, width) = (b.sub(columns, rows)?, b.extent(x, 1)?);
+    let (is_diagonal, has_corner) = (b.equal(numbers, op.attr_or("offset", 0i64)?)?, b.less(rows, width)?);
+    let is_filled = b.and(is_diagonal, has_corner)?;
+    b.select(is_filled, op.attr_or("value", 0.0)?, x)
+}
+
+/// `y` has the shape that `diagonal` would give.
+fn set_diagonal(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, offset) = (op.input("x")?, op.attr_or("offset", 0i64)?);
+    let axes = resolve_axes(&[op.attr_or("dim1", 0)?, op.attr_or("dim2", 1)?], b.rank(x))?;
+    ensure!(axes[0] != axes[1], Model, "a diagonal needs two different axes");
+    let order: Vec<usize> =
+        (0..b.rank(x)).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
+    let (planes, rows, columns) = (b.transpose(x, &order)?, b.extent(x, axes[0])?, b.extent(x, axes[1])?);
+    let (numbers, row_numbers) = (diagonal_numbers(b, rows, columns)?, b.iota(rows)?);
+    let (is_diagonal, steps) = (b.equal(numbers, offset)?, b.add(row_numbers, offset.min(0))?);
+    let steps = b.unsqueeze(steps, &[1])?;
+    let steps = b.select(is_diagonal, steps, 0)?;
+    let values = b.gather(op.input("y")?, steps, b.rank(x) - 2)?;
+    let filled = b.select(is_diagonal, values, planes)?;
+    let restored: Vec<usize> =
+        (0..order.len()).filter_map(|axis| order.iter().position(|&other| other == axis)).collect();
+    b.transpose(filled, &restored)
+}
+
+/// The rows and the columns, `[2, count]`.
+fn triangle_indices(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (rows, columns) = (op.scalar(b, "rows", DType::I64)?, op.scalar(b, "cols", DType::I64)?);
+    let diagonal = b.int(op.attr_or("offset", 0)?);
+    let is_inside = triangle(b, rows, columns, diagonal, op.kind() == "tril_indices")?;
+    let places = b.op(Op::NonZero, &[is_inside])?;
+    let places = b.transpose_matrix(places)?;
+    b.cast(places, op.attr_or("dtype", DType::I64)?)
 }

@@ -1,39 +1,92 @@
-//! Linear systems, Einstein sums and Fourier transforms.
+//! Linear systems, matrix factors and Einstein sums.
 
 mod einsum;
-mod fourier;
+mod elimination;
+mod factors;
 
-use umiak_ir::{Builder, DType, LoopStep, Op, Reduction, Result, Value, ensure, operands};
+use umiak_ir::{Builder, Reduction, Result, Value};
 
+use self::elimination::solve_systems;
+use super::diagonal::triangle;
 use super::rows::positions;
 use crate::convert::{Operator, PaddleOp};
-
-const DIRECT_TRANSFORM: &str = "at most 8192 points on an axis";
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("inverse", "x|Input -> out|Output", inverse),
     Operator::new("solve", "x y -> out", solve),
     Operator::new("bilinear bilinear_tensor_product", "x y weight bias -> out", bilinear),
     Operator::new("einsum", "x|Operands -> out inner_cache xshape", einsum::einsum),
-    Operator::new("fft_r2c", "x -> out", fourier::real_to_complex).restricted(DIRECT_TRANSFORM),
-    Operator::new("fft_c2c", "x -> out", fourier::complex_to_complex).complex().restricted(DIRECT_TRANSFORM),
-    Operator::new("fft_c2r", "x -> out", fourier::complex_to_real).complex().restricted(DIRECT_TRANSFORM),
-    Operator::new("as_real", "x -> out", fourier::reinterpret).complex(),
-    Operator::new("as_complex", "x -> out", fourier::reinterpret),
-    Operator::new("real", "x -> out", fourier::real).complex(),
-    Operator::new("imag", "x -> out", fourier::imag).complex(),
+    Operator::new("triangular_solve", "x y -> out", triangular_solve),
+    Operator::new("cholesky", "x -> out", factors::cholesky)
+        .restricted("A matrix that is not positive definite gives NaN."),
+    Operator::new("cholesky_solve", "x y -> out", cholesky_solve),
+    Operator::new("det determinant", "x|Input -> out", factors::determinant),
+    Operator::new("slogdet slogdeterminant", "x|Input -> out", |b, op| {
+        factors::log_determinant(b, op).and_then(|parts| b.stack(&parts, 0))
+    }),
+    Operator::multi("slogdet_v2", "x -> sign logdet", |b, op| {
+        Ok(["sign", "logdet"].into_iter().zip(factors::log_determinant(b, op)?).collect())
+    }),
+    Operator::new("matrix_power", "x -> out", matrix_power),
 ];
 
-/// Systems up to this size are solved without a loop, so that constant ones fold.
-const MAX_UNROLLED: usize = 32;
-
-fn inverse(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    let matrix = op.input("x")?;
+fn identity_like(b: &mut Builder, matrix: Value) -> Result<Value> {
     let columns = positions(b, matrix, b.rank(matrix).saturating_sub(1))?;
     let rows = b.unsqueeze(columns, &[1])?;
     let is_diagonal = b.equal(rows, columns)?;
-    let identity = b.cast(is_diagonal, b.dtype(matrix))?;
+    b.cast(is_diagonal, b.dtype(matrix))
+}
+
+fn inverse(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let matrix = op.input("x")?;
+    let identity = identity_like(b, matrix)?;
     solve_systems(b, matrix, identity)
+}
+
+/// By repeated squaring. A negative power is that of the inverse.
+fn matrix_power(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let exponent: i64 = op.attr("n")?;
+    let mut square = if exponent < 0 { inverse(b, op)? } else { op.input("x")? };
+    let (mut remaining, mut power) = (exponent.unsigned_abs(), None);
+    while remaining > 0 {
+        if remaining % 2 == 1 {
+            power = Some(power.map_or(Ok(square), |power| b.matmul(power, square))?);
+        }
+        (square, remaining) = (b.matmul(square, square)?, remaining / 2);
+    }
+    let identity = identity_like(b, square)?;
+    power.map_or_else(|| b.expand_like(identity, square), Ok)
+}
+
+/// One triangle of a matrix, without as many diagonals as `skipped` says.
+fn triangle_of(b: &mut Builder, matrix: Value, is_upper: bool, skipped: i64) -> Result<Value> {
+    let size = b.extent(matrix, b.rank(matrix).saturating_sub(1))?;
+    let diagonal = b.int(if is_upper { skipped } else { -skipped });
+    let is_kept = triangle(b, size, size, diagonal, !is_upper)?;
+    b.select(is_kept, matrix, 0)
+}
+
+fn triangular_solve(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let has_unit_diagonal = op.attr_or("unitriangular", false)?;
+    let mut matrix = triangle_of(b, op.input("x")?, op.attr_or("upper", true)?, has_unit_diagonal.into())?;
+    if has_unit_diagonal {
+        let identity = identity_like(b, matrix)?;
+        matrix = b.add(matrix, identity)?;
+    }
+    if op.attr_or("transpose", false)? {
+        matrix = b.transpose_matrix(matrix)?;
+    }
+    solve_systems(b, matrix, op.input("y")?)
+}
+
+/// `x` holds the right-hand sides, and `y` is the Cholesky factor of the matrix.
+fn cholesky_solve(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let is_upper = op.attr_or("upper", false)?;
+    let factor = triangle_of(b, op.input("y")?, is_upper, 0)?;
+    let transposed = b.transpose_matrix(factor)?;
+    let [lower, upper] = if is_upper { [transposed, factor] } else { [factor, transposed] };
+    let halfway = solve_systems(b, lower, op.input("x")?)?;
+    solve_systems(b, upper, halfway)
 }
 
 /// As in NumPy 1, `y` holds vectors if it has one axis, or the shape of `x` without the last axis.
@@ -46,66 +99,6 @@ fn solve(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         return b.squeeze(solution, &[b.rank(solution) - 1]);
     }
     solve_systems(b, matrix, y)
-}
-
-/// Gauss-Jordan elimination with partial pivoting, on matrices whose batch axes broadcast.
-fn solve_systems(b: &mut Builder, matrix: Value, right: Value) -> Result<Value> {
-    let is_square = matches!(b.shape(matrix), [.., rows, columns] if !rows.contradicts(columns));
-    ensure!(
-        is_square && b.rank(right) >= 2,
-        Model,
-        "{} and {} are not linear systems",
-        b.ty(matrix),
-        b.ty(right)
-    );
-    let (own_batch, other_batch) =
-        (b.extents(matrix, 0..b.rank(matrix) - 2)?, b.extents(right, 0..b.rank(right) - 2)?);
-    let sides =
-        [b.expand(matrix, &operands![other_batch, 1, 1])?, b.expand(right, &operands![own_batch, 1, 1])?];
-    let last = b.rank(sides[0]) - 1;
-    let (size, mut system) = (b.extent(sides[0], last)?, b.concat(&sides, last)?);
-
-    if let Some(size) = b.known_extent(sides[0], last).filter(|&size| size <= MAX_UNROLLED) {
-        for column in 0..size {
-            let column = b.int(column as i64);
-            system = eliminate(b, system, column)?;
-        }
-    } else {
-        let always = b.scalar(DType::Bool, 1);
-        system = b.repeat(Some(size), always, &[system], |b, column, carried| {
-            Ok(LoopStep {
-                condition: always,
-                carried: vec![eliminate(b, carried[0], column)?],
-                scanned: Vec::new(),
-            })
-        })?[0];
-    }
-    let solution = b.slice(system, last, size, i64::MAX)?;
-    b.reshape_like(solution, sides[1])
-}
-
-/// Turns one column of the augmented matrices into a unit vector.
-fn eliminate(b: &mut Builder, system: Value, column: Value) -> Result<Value> {
-    let (row_axis, column_axis) = (b.rank(system) - 2, b.rank(system) - 1);
-    let (rows, column) = (positions(b, system, row_axis)?, b.unsqueeze(column, &[0])?);
-    let rows = b.unsqueeze(rows, &[1])?;
-
-    let (entries, is_done) = (b.gather(system, column, column_axis)?, b.less(rows, column)?);
-    let magnitudes = b.abs(entries)?;
-    let magnitudes = b.select(is_done, -1, magnitudes)?;
-    let pivot = b.op(Op::ArgExtreme { largest: true, axis: row_axis, keep_axis: true }, &[magnitudes])?;
-    let is_pivot = b.equal(rows, pivot)?;
-    let only_pivot = b.select(is_pivot, system, 0)?;
-    let (pivot_row, displaced) =
-        (b.reduce(Reduction::Sum, only_pivot, &[row_axis], true)?, b.gather(system, column, row_axis)?);
-    let swapped = b.select(is_pivot, displaced, system)?;
-
-    let (leading, factors) =
-        (b.gather(pivot_row, column, column_axis)?, b.gather(swapped, column, column_axis)?);
-    let unit_row = b.div(pivot_row, leading)?;
-    let multiples = b.mul(factors, unit_row)?;
-    let (cleared, is_current) = (b.sub(swapped, multiples)?, b.equal(rows, column)?);
-    b.select(is_current, unit_row, cleared)
 }
 
 /// `out[n, k] = x[n] @ weight[k] @ y[n] + bias[k]`.

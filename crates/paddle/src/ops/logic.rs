@@ -1,6 +1,6 @@
 //! Comparisons, and logical and bitwise operators.
 
-use umiak_ir::{Binary, Builder, DType, Reduction, Result, Unary, Value, error};
+use umiak_ir::{Binary, Builder, DType, Reduction, Result, Tensor, Unary, Value, ensure, error};
 
 use super::arithmetic::{XY, operands, promote};
 use crate::convert::{Operator, PaddleOp};
@@ -32,6 +32,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("bitwise_or", XY, |b, op| operands(b, op).and_then(|(x, y)| b.or(x, y))),
     Operator::new("bitwise_xor", XY, |b, op| operands(b, op).and_then(|(x, y)| b.xor(x, y))),
     Operator::new("bitwise_not", "x -> out", |b, op| b.not(op.input("x")?)),
+    Operator::new("bitwise_left_shift", XY, shift_left).ignoring("is_arithmetic"),
+    Operator::new("bitwise_right_shift", XY, shift_right),
     Operator::new("where", "condition x y -> out", select),
     Operator::new("masked_fill", "x mask value -> out", masked_fill),
     Operator::new("is_empty", "x -> out", is_empty),
@@ -114,4 +116,44 @@ fn is_close(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x_is_nan, y_is_nan) = (b.unary(Unary::IsNan, x)?, b.unary(Unary::IsNan, y)?);
     let both_nan = b.and(x_is_nan, y_is_nan)?;
     b.or(is_close, both_nan)
+}
+
+/// For each distance, `entry(distance, bits)` in the distances' type. One that is negative counts as `bits`,
+/// and so does any larger one.
+fn by_distance(b: &mut Builder, distances: Value, entry: fn(u32, u32) -> i64) -> Result<Value> {
+    let dtype = b.dtype(distances);
+    ensure!(dtype.is_integer(), Model, "only integers can be shifted, not {}", b.ty(distances));
+    let bits = 8 * dtype.size() as u32;
+    let table = b.tensor(
+        Tensor::vector(&Vec::from_iter((0..=bits).map(|distance| entry(distance, bits)))).cast(dtype),
+    );
+    let distances = b.cast(distances, DType::I64)?;
+    let positions = b.clamp(distances, -1, bits as usize)?;
+    b.gather(table, positions, 0)
+}
+
+fn power_of_two(exponent: u32, bits: u32) -> i64 {
+    if exponent < bits { 1 << exponent } else { 0 }
+}
+
+fn shift_left(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, y) = operands(b, op)?;
+    let factors = by_distance(b, y, power_of_two)?;
+    b.mul(x, factors)
+}
+
+/// Two divisions, since the largest powers of two do not fit the type.
+fn shift_right(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, y) = operands(b, op)?;
+    let (first, second) =
+        (by_distance(b, y, |by, _| 1 << (by / 2))?, by_distance(b, y, |by, _| 1 << by.div_ceil(2))?);
+    let halfway = b.floor_div(x, first)?;
+    let shifted = b.floor_div(halfway, second)?;
+    if op.attr_or("is_arithmetic", true)? {
+        return Ok(shifted);
+    }
+    // Adding the lowest of the copied sign bits clears them all.
+    let (carry, is_negative) = (by_distance(b, y, |by, bits| power_of_two(bits - by, bits))?, b.less(x, 0)?);
+    let cleared = b.add(shifted, carry)?;
+    b.select(is_negative, cleared, shifted)
 }

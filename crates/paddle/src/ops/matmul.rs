@@ -14,6 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("linear_v2", "input weight bias -> out", linear),
     Operator::new("bmm", "x y -> out", |b, op| product(b, op.input("x")?, op.input("y")?)),
     Operator::new("mv", "x vec -> out", |b, op| product(b, op.input("x")?, op.input("vec")?)),
+    Operator::new("multi_dot", "x -> out", chain),
     Operator::new("dot", "x y -> out", dot),
     Operator::new("addmm baddbmm", "input x y -> out", addmm),
     Operator::new("cross", "x y -> out ; axis|dim", cross),
@@ -103,7 +104,7 @@ fn fully_connected(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         flattened_product(b, op.input("input")?, op.attr_or("in_num_col_dims", 1)?, op.input("w")?, 1)?;
     let result = with_bias(b, op, result)?;
     match op.attr_or("activation_type", String::new())?.as_str() {
-        "" => Ok(result),
+        "" => super::fused::epilogue(b, op, result),
         "relu" => b.relu(result),
         other => bail!(Unsupported, "the activation `{other}` is not supported"),
     }
@@ -158,4 +159,10 @@ fn kronecker(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let inner = b.unsqueeze(y, &Vec::from_iter((0..2 * rank).step_by(2)))?;
     let (blocks, shape) = (b.mul(outer, inner)?, b.mul(x_shape, y_shape)?);
     b.reshape(blocks, &[shape])
+}
+
+fn chain(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let factors = op.inputs("x");
+    let Some((&first, rest)) = factors.split_first() else { bail!(Model, "it has nothing to multiply") };
+    rest.iter().try_fold(first, |so_far, &factor| product(b, so_far, factor))
 }

@@ -5,18 +5,22 @@ mod arithmetic;
 mod attention;
 mod axes;
 mod boxes;
+mod complex;
 mod control;
 mod convolution;
 mod create;
 mod decoding;
 mod detection;
 mod diagonal;
+mod fourier;
+mod fused;
 mod gather;
 mod image;
 mod indices;
 mod join;
 mod linalg;
 mod logic;
+mod losses;
 mod matmul;
 mod normalization;
 mod order;
@@ -31,19 +35,27 @@ mod rounding;
 mod rows;
 mod scan;
 mod scatter;
+mod segments;
 mod sequence;
 mod shape;
+mod signal;
 mod slice;
+mod special;
+mod statistics;
 mod suppression;
 mod unary;
+mod unconverted;
 mod window;
 
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::complex::{OnComplex, on_complex};
 pub(crate) use self::rows::NEEDS_OFFSETS;
 pub(crate) use self::shape::{Squeezed, squeezed};
+pub use self::unconverted::UNCONVERTED;
+pub(crate) use self::unconverted::why_unconverted;
 use crate::Format;
 use crate::convert::{LEGACY_ONLY, Operator, Signature};
 
@@ -56,11 +68,14 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Normalization", normalization::OPERATORS),
     ("Activations", activation::OPERATORS),
     ("Functions of one tensor", unary::OPERATORS),
+    ("Special functions", special::OPERATORS),
     ("Arithmetic", arithmetic::OPERATORS),
     ("Comparison and logic", logic::OPERATORS),
     ("Reductions", reduce::OPERATORS),
     ("Scans", scan::OPERATORS),
     ("Ordering", order::OPERATORS),
+    ("Statistics", statistics::OPERATORS),
+    ("Losses", losses::OPERATORS),
     ("Creation", create::OPERATORS),
     ("Shapes", shape::OPERATORS),
     ("Rearranging and padding", rearrange::OPERATORS),
@@ -70,6 +85,7 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Slicing", slice::OPERATORS),
     ("Gathering", gather::OPERATORS),
     ("Scattering", scatter::OPERATORS),
+    ("Segments and graphs", segments::OPERATORS),
     ("Resampling", resample::OPERATORS),
     ("Recurrent layers", recurrent::OPERATORS),
     ("Detection", detection::OPERATORS),
@@ -78,6 +94,8 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Decoding", decoding::OPERATORS),
     ("Sequences without padding", sequence::OPERATORS),
     ("Linear algebra", linalg::OPERATORS),
+    ("Signals", signal::OPERATORS),
+    ("Complex numbers", complex::OPERATORS),
     ("Control flow and tensor arrays", control::OPERATORS),
 ];
 
@@ -124,7 +142,11 @@ impl Row {
     pub fn is_mostly_pointwise(&self) -> bool {
         matches!(
             self.family,
-            "Activations" | "Functions of one tensor" | "Arithmetic" | "Comparison and logic"
+            "Activations"
+                | "Functions of one tensor"
+                | "Special functions"
+                | "Arithmetic"
+                | "Comparison and logic"
         )
     }
 }
@@ -151,6 +173,13 @@ pub(crate) fn find(kind: &str, format: Format) -> Option<&'static Row> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn no_converted_operator_has_an_excuse() {
+        let names = super::operators().into_iter().flat_map(|operator| operator.names);
+        let excused: Vec<_> = names.filter(|name| super::why_unconverted(name).is_some()).collect();
+        assert!(excused.is_empty(), "{excused:?}");
+    }
+
     #[test]
     fn no_name_has_two_rows() {
         let mut names: Vec<_> =

@@ -8,6 +8,7 @@ use crate::convert::{Operator, Outputs, PaddleOp};
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("argmax arg_max", "x axis -> out", |b, op| arg_extreme(b, op, true)),
     Operator::new("argmin arg_min", "x axis -> out", |b, op| arg_extreme(b, op, false)),
+    Operator::multi("max_with_index min_with_index", "x -> values indices", extreme_with_index),
     Operator::multi("argsort", "x -> out indices", sort).ignoring("stable"),
     Operator::multi("topk top_k_v2 top_k topk_v1", "x k -> out indices", top_k).ignoring("sorted"),
     Operator::multi("kthvalue", "x -> out indices", kth_value),
@@ -90,4 +91,13 @@ fn search_sorted(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         if op.attr_or("right", false)? { b.less_equal(bounds, values)? } else { b.less(bounds, values)? };
     let ones = b.cast(is_below, if op.attr_or("out_int32", false)? { DType::I32 } else { DType::I64 })?;
     b.reduce(Reduction::Sum, ones, &[last], false)
+}
+
+fn extreme_with_index(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
+    let (x, keep_axis, largest) =
+        (op.input("x")?, op.attr_or("keepdim", false)?, op.kind() == "max_with_index");
+    ensure!(!op.attr_or("flatten", false)? && b.rank(x) > 0, Unsupported, "it needs an axis");
+    let axis = resolve_axis(op.attr("dim")?, b.rank(x))?;
+    let values = b.reduce(if largest { Reduction::Max } else { Reduction::Min }, x, &[axis], keep_axis)?;
+    Ok(vec![("values", values), ("indices", b.op(Op::ArgExtreme { largest, axis, keep_axis }, &[x])?)])
 }

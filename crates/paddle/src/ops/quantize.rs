@@ -6,7 +6,7 @@
 mod grid;
 mod rescale;
 
-use umiak_ir::{Builder, Reduction, Result, Value, bail, ensure};
+use umiak_ir::{Builder, DType, Reduction, Result, Value, bail, ensure};
 
 use self::grid::{Grid, Rounding};
 use self::rescale::rescale;
@@ -40,6 +40,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     .ignoring(TRAINING_STATE),
     Operator::new("fake_dequantize_max_abs", "x scale -> out", dequantize_max_abs),
     Operator::new("dequantize_abs_max", "x scale -> out", dequantize_max_abs),
+    Operator::new("dequantize_log", "x dict -> out", dequantize_log),
     Operator::new("fake_channel_wise_dequantize_max_abs", "x scales -> out", dequantize_channels),
     // It only noted its input's range during training.
     Operator::new(
@@ -129,6 +130,15 @@ fn dequantize_max_abs(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let scale = fitted_scale(b, op.input("scale")?, x, None)?;
     let step = b.div(scale, op.attr::<f64>("max_range")?)?;
     rescale(b, x, step, None)
+}
+
+/// Each level names one of 128 magnitudes. A negative level counts from -128, and stands for a negative number.
+fn dequantize_log(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (levels, magnitudes) = (b.cast(op.input("x")?, DType::I32)?, b.flatten(op.input("dict")?)?);
+    let magnitudes = b.slice(magnitudes, 0, 0, 128)?;
+    let negated = b.neg(magnitudes)?;
+    let numbers = b.concat(&[magnitudes, negated], 0)?;
+    b.gather(numbers, levels, 0)
 }
 
 /// With one scale, `x` holds levels. With two, it is the product of a quantized weight and a quantized

@@ -1,10 +1,9 @@
-//! Reductions, vector norms and cross entropy.
+//! Reductions and vector norms.
 
-use umiak_ir::{Builder, DType, Op, Reduction, Result, Unary, Value};
+use umiak_ir::{Builder, DType, Reduction, Result, Unary, Value, ensure};
 
 use super::axes::{extent_product, resolve_axes, resolve_axis};
-use super::indices::from_start;
-use crate::convert::{Operator, Outputs, PaddleOp};
+use crate::convert::{Operator, PaddleOp};
 
 const REDUCTION: &str = "x axis|AxisTensor|AxisTensorList|dim -> out ; dtype|out_dtype";
 
@@ -28,12 +27,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("mean_all legacy:mean", "x -> out", |b, op| b.reduce_all(Reduction::Mean, op.input("x")?)),
     Operator::new("p_norm", "x -> out", p_norm).ignoring("epsilon"),
     Operator::new("dist", "x y -> out", distance),
-    Operator::multi(
-        "cross_entropy_with_softmax softmax_with_cross_entropy",
-        "input|Logits label -> softmax loss",
-        cross_entropy,
-    )
-    .ignoring("numeric_stable_mode"),
+    Operator::new("l1_norm", "x -> out", |b, op| {
+        b.abs(op.input("x")?).and_then(|x| b.reduce_all(Reduction::Sum, x))
+    }),
+    Operator::new("squared_l2_norm", "x -> out", squared_norm),
+    Operator::new("clip_by_norm", "x -> out", |b, op| limit_norm(b, op, 2.0, None)),
+    Operator::new("renorm", "x -> out", |b, op| limit_norm(b, op, op.attr("p")?, Some(op.attr("axis")?))),
+    Operator::new("reduce_as", "x target -> out", sum_to_shape),
 ];
 
 /// `x` in the type to reduce in, the axes, and whether to keep them. No axes means all.
@@ -103,29 +103,6 @@ fn distance(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     vector_norm(b, difference, op.attr_or("p", 2.0)?, &Vec::from_iter(0..b.rank(difference)), false)
 }
 
-fn cross_entropy(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
-    let (x, label) = (op.input("input")?, op.input("label")?);
-    let (axis, ignored) =
-        (resolve_axis(op.attr_or("axis", -1)?, b.rank(x))?, op.attr_or("ignore_index", -100i64)?);
-    let (probabilities, logs) = match op.attr_or("use_softmax", true)? {
-        true => (b.op(Op::Softmax { axis }, &[x])?, b.op(Op::LogSoftmax { axis }, &[x])?),
-        false => (x, b.log(x)?),
-    };
-    let surprises = b.neg(logs)?;
-    let loss = if op.attr_or("soft_label", false)? {
-        let weighted = b.mul(surprises, label)?;
-        b.reduce(Reduction::Sum, weighted, &[axis], true)?
-    } else {
-        let label = b.cast(label, DType::I64)?;
-        let is_ignored = b.equal(label, ignored)?;
-        let classes = b.select(is_ignored, 0, label)?;
-        let classes = from_start(b, classes)?;
-        let picked = b.gather_elements(surprises, classes, axis)?;
-        b.select(is_ignored, 0, picked)?
-    };
-    Ok(vec![("softmax", probabilities), ("loss", loss)])
-}
-
 /// Paddle's Python layer has already turned `unbiased` into `correction`.
 fn variance(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (x, axes, keep) = setting(b, op, None)?;
@@ -146,4 +123,44 @@ fn sum_without_nans(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let ((converted, axes, keep), is_nan) = (setting(b, op, None)?, b.unary(Unary::IsNan, x)?);
     let terms = b.select(is_nan, 0, converted)?;
     b.reduce(Reduction::Sum, terms, &axes, keep)
+}
+
+fn squared_norm(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let x = b.flatten(op.input("x")?)?;
+    let squares = b.mul(x, x)?;
+    b.reduce(
+        Reduction::Sum,
+        squares,
+        &[0],
+        op.declared_output("out").is_some_and(|declared| declared.dims == [1]),
+    )
+}
+
+/// Shrinks each slice along an axis, or else the whole tensor, to a norm of at most `max_norm`.
+fn limit_norm(b: &mut Builder, op: &PaddleOp, order: f64, axis: Option<i64>) -> Result<Value> {
+    let (x, most) = (op.input("x")?, op.attr::<f64>("max_norm")?);
+    let axis = axis.map(|axis| resolve_axis(axis, b.rank(x))).transpose()?;
+    let others: Vec<usize> = (0..b.rank(x)).filter(|&other| Some(other) != axis).collect();
+    let norm = vector_norm(b, x, order, &others, true)?;
+    let (is_long, ratio) = (b.greater(norm, most)?, b.div(most, norm)?);
+    let factor = b.select(is_long, ratio, 1)?;
+    b.mul(x, factor)
+}
+
+/// Sums over the axes along which `target` would be broadcast.
+fn sum_to_shape(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, target) = (op.input("x")?, op.input("target")?);
+    ensure!(b.rank(x) >= b.rank(target), Model, "{} cannot be summed to {}", b.ty(x), b.ty(target));
+    let x =
+        if b.dtype(x).is_float() { x } else { b.cast(x, op.declared_dtype("out").unwrap_or(DType::I64))? };
+    let mut sums = b.reduce(Reduction::Sum, x, &Vec::from_iter(0..b.rank(x) - b.rank(target)), false)?;
+    for axis in 0..b.rank(target) {
+        if b.shape(sums)[axis] == b.shape(target)[axis] {
+            continue;
+        }
+        let (extent, total) = (b.extent(target, axis)?, b.reduce(Reduction::Sum, sums, &[axis], true)?);
+        let (is_broadcast, unchanged) = (b.equal(extent, 1)?, b.slice(sums, axis, 0, extent)?);
+        sums = b.select(is_broadcast, total, unchanged)?;
+    }
+    Ok(sums)
 }

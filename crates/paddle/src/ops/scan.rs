@@ -1,14 +1,16 @@
-//! Running sums and products along an axis.
+//! Running sums, products and extremes along an axis.
 
-use umiak_ir::{Activation, Builder, DType, LoopStep, Op, Result, Value};
+use umiak_ir::{Activation, Builder, DType, LoopStep, Op, Result, Unary, Value};
 
 use super::axes::resolve_axis;
-use crate::convert::{Operator, PaddleOp};
+use crate::convert::{Operator, Outputs, PaddleOp};
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("cumsum", "x axis -> out", |b, op| scan(b, op, sums)),
     Operator::new("cumprod", "x -> out ; axis|dim", |b, op| scan(b, op, products)),
     Operator::new("logcumsumexp", "x -> out", |b, op| scan(b, op, log_sums)),
+    Operator::multi("cummax", "x -> out indices", |b, op| running_extreme(b, op, true)),
+    Operator::multi("cummin", "x -> out indices", |b, op| running_extreme(b, op, false)),
 ];
 
 #[derive(Clone, Copy)]
@@ -71,4 +73,26 @@ fn fold(
     })?;
     let in_place = b.move_axis(results[1], 0, axis)?;
     b.reverse(in_place, &reversed_axes)
+}
+
+/// The latest of equal elements wins, and so does the latest NaN.
+fn running_extreme(b: &mut Builder, op: &PaddleOp, largest: bool) -> Result<Outputs> {
+    let x = b.with_rank(op.input("x")?, 1)?;
+    let axis = resolve_axis(op.attr_or("axis", -1)?, b.rank(x))?;
+    let (count, first, always) = (b.extent(x, axis)?, b.gather(x, 0, axis)?, b.scalar(DType::Bool, 1));
+    let shape = b.shape_of(first)?;
+    let initial = [first, b.full(DType::I64, &[shape], 0)?];
+    let results = b.repeat(Some(count), always, &initial, |b, position, best| {
+        let row = b.gather(x, position, axis)?;
+        let mut wins = if largest { b.greater_equal(row, best[0])? } else { b.less_equal(row, best[0])? };
+        if b.dtype(row).is_float() {
+            let is_nan = b.unary(Unary::IsNan, row)?;
+            wins = b.or(wins, is_nan)?;
+        }
+        let best = vec![b.select(wins, row, best[0])?, b.select(wins, position, best[1])?];
+        Ok(LoopStep { condition: always, carried: best.clone(), scanned: best })
+    })?;
+    let (values, positions) = (b.move_axis(results[2], 0, axis)?, b.move_axis(results[3], 0, axis)?);
+    let (positions, like) = (b.cast(positions, op.attr_or("dtype", DType::I64)?)?, op.input("x")?);
+    Ok(vec![("out", b.reshape_like(values, like)?), ("indices", b.reshape_like(positions, like)?)])
 }

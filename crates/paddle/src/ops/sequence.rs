@@ -1,5 +1,8 @@
 //! Paddle 1.x's sequences without padding: rows, and offsets (a LoD) that say where each one starts.
 
+mod context;
+mod editing;
+
 use umiak_ir::{Builder, DType, Op, PadMode, Reduction, Result, Value, bail, ensure, operands};
 
 use super::rows::{Selection, Sequences, positions, within_lengths};
@@ -19,6 +22,15 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("sequence_reverse", "x -> y", sequence_reverse),
     Operator::multi("sequence_pad", "x pad_value -> out length", sequence_pad),
     Operator::new("sequence_unpad", "x length -> out", sequence_unpad),
+    Operator::new("sequence_concat", "x -> out", editing::concat),
+    Operator::new("sequence_erase", "x -> out", editing::erase),
+    Operator::new("sequence_reshape", "x -> out", editing::reshape),
+    Operator::new("sequence_slice", "x offset length -> out", editing::slice),
+    Operator::new("sequence_scatter", "x ids updates -> out", editing::scatter),
+    Operator::new("sequence_conv", "x padding_data filter -> out", context::convolve),
+    Operator::new("sequence_enumerate", "x -> out", context::enumerate),
+    Operator::new("row_conv", "x filter -> out", context::look_ahead),
+    Operator::new("cvm", "x cvm -> out|Y", click_features).ignoring("cvm"),
 ];
 
 /// The offsets are those of `y`, or else its values, or else an attribute.
@@ -173,4 +185,19 @@ fn sequence_unpad(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let (steps, row_shape) = (b.extent(x, 1)?, b.extents(x, 2..b.rank(x))?);
     let (is_inside, rows) = (within_lengths(b, lengths, steps)?, b.reshape(x, &operands![-1, row_shape])?);
     Selection::new(b, is_inside)?.take(b, rows)
+}
+
+/// The first two columns count views and clicks. They become the logarithms of the views and of the click
+/// rate, or are dropped.
+fn click_features(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let x = op.input("x")?;
+    let (counts, rest) = (b.slice(x, 1, 0, 2)?, b.slice(x, 1, 2, i64::MAX)?);
+    if !op.attr_or("use_cvm", true)? {
+        return Ok(rest);
+    }
+    let counts = b.add(counts, 1)?;
+    let logs = b.log(counts)?;
+    let logs = b.split(logs, 1, &[1, 1])?;
+    let rate = b.sub(logs[1], logs[0])?;
+    b.concat(&[logs[0], rate, rest], 1)
 }

@@ -5,6 +5,7 @@
 
 mod candidates;
 mod matrix;
+mod polygons;
 
 use umiak_ir::{Builder, DType, Nms, Op, Result, Tensor, Value, ensure, operands};
 
@@ -20,8 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         "multiclass_nms3 multiclass_nms2 multiclass_nms",
         "bboxes scores rois_num -> out index counts|NmsRoisNum",
         multiclass_nms,
-    )
-    .restricted(RECTANGLES),
+    ),
     Operator::multi("matrix_nms", "bboxes scores -> out index counts|RoisNum", matrix::matrix_nms)
         .restricted(RECTANGLES),
     Operator::new("nms", "x|Boxes -> out|KeepBoxesIdxs ; threshold|iou_threshold", nms),
@@ -62,13 +62,18 @@ fn multiclass_nms(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     Ok(detections.into_outputs())
 }
 
-/// All boxes as `[count, 4]`. A position in this list is what Paddle's `Index` result holds.
+/// All boxes as `[count, numbers]`. A position in this list is what Paddle's `Index` result holds.
 fn box_rows(b: &mut Builder, boxes: Value) -> Result<Value> {
-    let are_rectangles = b.rank(boxes) == 3 && !b.shape(boxes)[2].contradicts(&4.into());
-    ensure!(are_rectangles, Unsupported, "the boxes are {}, but only [?, ?, 4] is supported", b.ty(boxes));
+    ensure!(b.rank(boxes) == 3, Unsupported, "the boxes are {}, but must have three axes", b.ty(boxes));
+    let numbers = b.known_extent(boxes, 2).unwrap_or(4);
+    ensure!(
+        matches!(numbers, 4 | 8 | 16 | 24 | 32),
+        Model,
+        "a box has 4 numbers, or 8, 16, 24 or 32 as a polygon, not {numbers}"
+    );
     let (outer, inner) = (b.extent(boxes, 0)?, b.extent(boxes, 1)?);
     let count = b.mul(outer, inner)?;
-    b.reshape(boxes, &operands![count, 4])
+    b.reshape(boxes, &operands![count, numbers])
 }
 
 /// `[images, 1, 1]`, for scores `[images, classes, boxes]`.
@@ -95,13 +100,17 @@ fn best_of_own_boxes(
     Ok(Candidates { scores, rows: b.add(first_boxes, classes)? })
 }
 
-/// Which of the boxes `[images, classes, candidates, 4]` are kept.
+/// Which of the boxes `[images, classes, candidates, numbers]` are kept.
 fn suppress_by_class(b: &mut Builder, boxes: Value, is_eligible: Value, settings: Nms) -> Result<Value> {
     let (images, classes, count) = (b.extent(boxes, 0)?, b.extent(boxes, 1)?, b.extent(boxes, 2)?);
-    let groups = b.mul(images, classes)?;
+    let (groups, numbers) = (b.mul(images, classes)?, b.known_extent(boxes, 3).unwrap_or(4));
     let grouped =
-        [b.reshape(boxes, &operands![groups, count, 4])?, b.reshape(is_eligible, &[groups, count])?];
-    let is_kept = b.op(Op::Nms(settings), &grouped)?;
+        [b.reshape(boxes, &operands![groups, count, numbers])?, b.reshape(is_eligible, &[groups, count])?];
+    let is_kept = if numbers == 4 {
+        b.op(Op::Nms(settings), &grouped)?
+    } else {
+        polygons::suppress(b, grouped[0], grouped[1], settings)?
+    };
     b.reshape_like(is_kept, is_eligible)
 }
 

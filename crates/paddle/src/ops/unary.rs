@@ -2,8 +2,9 @@
 
 use std::f64::consts::{LOG2_E, LOG10_E};
 
-use umiak_ir::{Activation, Builder, DType, Op, Reduction, Result, Unary, Value};
+use umiak_ir::{Activation, Builder, DType, Op, Reduction, Result, Unary, Value, ensure};
 
+use super::indices::below;
 use super::rounding::round_half_away;
 use crate::convert::{Operator, PaddleOp};
 
@@ -39,6 +40,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("ceil", X, |b, op| whole(b, op, Builder::ceil)),
     Operator::new("trunc", X, |b, op| whole(b, op, truncate)),
     Operator::new("round", X, round),
+    Operator::new("rint", X, |b, op| whole(b, op, Builder::round)),
     Operator::new("isnan isnan_v2", X, |b, op| real(b, op, Unary::IsNan)),
     Operator::new("isinf isinf_v2", X, |b, op| real(b, op, Unary::IsInf)),
     Operator::new("isfinite isfinite_v2", X, is_finite),
@@ -47,6 +49,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("cast", "x -> out ; dtype|out_dtype", cast).ignoring("in_dtype"),
     Operator::new("scale", "x scale|ScaleTensor -> out", scale),
     Operator::new("increment", "x -> out ; value|step", increment),
+    Operator::new("shard_index", "x -> out", shard_index),
     Operator::new("pow", "x y|FactorTensor|factor -> out", pow),
     Operator::new("clip", "x min max -> out", clip),
 ];
@@ -77,7 +80,7 @@ fn abs(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     b.sqrt(sum)
 }
 
-fn truncate(b: &mut Builder, x: Value) -> Result<Value> {
+pub(super) fn truncate(b: &mut Builder, x: Value) -> Result<Value> {
     let (is_negative, up, down) = (b.less(x, 0)?, b.ceil(x)?, b.floor(x)?);
     b.select(is_negative, up, down)
 }
@@ -161,4 +164,15 @@ fn clip(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         }
         _ => b.clamp(x, min, max),
     }
+}
+
+/// An index's position within one of several equal shards, or a mark if it is in another.
+fn shard_index(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (total, shards) = (op.attr::<usize>("index_num")?, op.attr::<usize>("nshards")?);
+    ensure!(total > 0 && shards > 0, Model, "it cannot split {total} indices into {shards} shards");
+    let bound = b.index_scalar(total)?;
+    let (x, size) = (below(b, op.input("x")?, bound)?, total.div_ceil(shards));
+    let (shard, position) = (b.div(x, size)?, b.modulo(x, size)?);
+    let is_here = b.equal(shard, op.attr::<i64>("shard_id")?)?;
+    b.select(is_here, position, op.attr_or("ignore_value", -1i64)?)
 }

@@ -249,6 +249,7 @@ impl<'a> Tagged<'a> {
             "a_f32" | "a_f64" => Attribute::Float(self.payload()?),
             "a_str" | "a_dtype" | "a_layout" | "a_tensorname" => Attribute::Text(self.payload()?),
             "a_scalar" => scalar(self.payload::<(IgnoredAny, &RawValue)>()?.1.get())?,
+            "a_c64" | "a_c128" => Attribute::Floats(self.payload::<[f64; 2]>()?.into()),
             // Only a converter that needs such a value should fail.
             other => Attribute::Text(format!("<{other}>")),
         })

@@ -252,5 +252,6 @@ fn plain_attribute(kind: AttrType, attr: OpAttr) -> (String, Attribute) {
 
 fn scalar(scalar: &proto::Scalar) -> Attribute {
     let number = scalar.r.map(Attribute::Float).or(scalar.i.map(Attribute::Int));
-    number.or(scalar.b.map(Attribute::Bool)).unwrap_or_else(|| Attribute::Text("a complex number".into()))
+    let complex = scalar.c.as_ref().map(|number| Attribute::Floats(vec![number.r, number.i]));
+    number.or(scalar.b.map(Attribute::Bool)).or(complex).unwrap_or_else(|| Attribute::Text("nothing".into()))
 }

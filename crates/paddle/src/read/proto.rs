@@ -179,6 +179,16 @@ pub(super) struct Scalar {
     pub i: Option<i64>,
     #[prost(double, optional, tag = "4")]
     pub r: Option<f64>,
+    #[prost(message, optional, tag = "5")]
+    pub c: Option<Complex>,
+}
+
+#[derive(Message)]
+pub(super) struct Complex {
+    #[prost(double, tag = "1")]
+    pub r: f64,
+    #[prost(double, tag = "2")]
+    pub i: f64,
 }
 
 fn damaged(error: prost::DecodeError) -> Error {

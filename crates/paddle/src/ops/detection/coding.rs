@@ -6,7 +6,7 @@ use super::anchors::{cell_indices, map_size};
 use crate::convert::{Outputs, PaddleOp};
 use crate::ops::boxes::{Corners, pairwise_iou, table, width_and_height};
 use crate::ops::rounding::round_half_away;
-use crate::ops::rows::Sequences;
+use crate::ops::rows::{Sequences, positions};
 
 /// Decodes a YOLOv3 head. Boxes and scores are zero where the confidence is below the threshold.
 pub(super) fn yolo_box(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
@@ -143,4 +143,14 @@ pub(super) fn box_clip(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
 
 pub(super) fn iou_similarity(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     pairwise_iou(b, op.input("x")?, op.input("y")?, !op.attr_or("box_normalized", true)?)
+}
+
+/// EAST's head: its channels are pairs of distances from each cell, which is four pixels wide, to a corner.
+pub(super) fn polygon_corners(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let x = op.input("input")?;
+    let (cells, channels) = (cell_indices(b, x)?, positions(b, x, 1)?);
+    let (pixels, coordinate) = (b.mul(cells, 4)?, b.modulo(channels, 2)?);
+    let pixels = b.move_axis(pixels, 2, 0)?;
+    let by_channel = b.gather(pixels, coordinate, 0)?;
+    b.sub(by_channel, x)
 }

@@ -1,11 +1,12 @@
 //! Pooling the features inside boxes to a fixed size.
 
-use umiak_ir::{Builder, DType, LoopStep, Op, Result, RoiAlign, Value, ensure, operands};
+use umiak_ir::{Builder, DType, LoopStep, Op, Reduction, Result, RoiAlign, Value, ensure, operands};
 
 use crate::convert::PaddleOp;
+use crate::ops::axes::extent_product;
 use crate::ops::boxes::{Corners, x_and_y};
 use crate::ops::rounding::round_half_away;
-use crate::ops::rows::{Sequences, largest_count};
+use crate::ops::rows::{Sequences, largest_count, positions};
 
 pub(super) fn roi_align(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let settings = RoiAlign {
@@ -67,6 +68,70 @@ pub(super) fn roi_pool(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
     let is_empty = b.or(no_rows, no_columns)?;
     let pooled = b.select(is_empty, 0, largest)?;
     b.move_axis(pooled, 3, 1)
+}
+
+/// The mean of each bin, which has channels of its own. Each bin's masks of pixels make one matrix product.
+pub(super) fn position_sensitive_pool(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
+    let (x, boxes, [height, width]) = (op.input("x")?, op.input("boxes")?, pooled_size(op)?);
+    ensure!(
+        b.rank(x) == 4 && b.rank(boxes) == 2,
+        Model,
+        "it cannot pool {} in boxes {}",
+        b.ty(x),
+        b.ty(boxes)
+    );
+    let (whole, scale) = (round_half_away(b, boxes)?, op.attr_or("spatial_scale", 1.0f32)?);
+    let corners = Corners::of(b, whole)?;
+    let past_end = b.add(corners.end, 1)?;
+    let (start, end) = (b.mul(corners.start, scale)?, b.mul(past_end, scale)?);
+    let size = b.sub(end, start)?;
+    let size = b.max(size, 0.1)?;
+    let ([left, top], [box_width, box_height]) = (x_and_y(b, start)?, x_and_y(b, size)?);
+    let (rows, columns) =
+        (bin_shares(b, top, box_height, height, (x, 2))?, bin_shares(b, left, box_width, width, (x, 3))?);
+    let (images, owners) = (positions(b, x, 0)?, image_of_each_box(b, op)?);
+    let (images, owners) = (b.unsqueeze(images, &[1, 2])?, b.unsqueeze(owners, &[1, 2, 3])?);
+    let (is_own, rows, columns) =
+        (b.equal(owners, images)?, b.unsqueeze(rows, &[1, 3, 5])?, b.unsqueeze(columns, &[0, 3, 4])?);
+    let rows = b.select(is_own, rows, 0)?;
+    // [height, width, boxes, images, rows, columns]
+    let shares = b.mul(rows, columns)?;
+
+    let (count, batch, image, pixels) =
+        (b.extent(boxes, 0)?, b.extent(x, 0)?, b.extents(x, [2, 3])?, extent_product(b, x, [0, 2, 3])?);
+    let channels: usize = op.attr("output_channels")?;
+    let by_bin = b.reshape(x, &operands![batch, channels, height, width, image])?;
+    let by_bin = b.transpose(by_bin, &[2, 3, 0, 4, 5, 1])?;
+    let (shares, by_bin) = (
+        b.reshape(shares, &operands![height, width, count, pixels])?,
+        b.reshape(by_bin, &operands![height, width, pixels, channels])?,
+    );
+    let means = b.matmul(shares, by_bin)?;
+    b.transpose(means, &[2, 3, 0, 1])
+}
+
+/// What each pixel on one axis counts for in a bin's mean: `[bins, boxes, pixels]`.
+fn bin_shares(
+    b: &mut Builder,
+    origin: Value,
+    length: Value,
+    count: usize,
+    (x, axis): (Value, usize),
+) -> Result<Value> {
+    let (index, pixels, bin_length) = (b.iota(count + 1)?, positions(b, x, axis)?, b.div(length, count)?);
+    let (index, pixels) = (b.cast(index, b.dtype(length))?, b.cast(pixels, b.dtype(length))?);
+    let index = b.unsqueeze(index, &[1])?;
+    let offsets = b.mul(index, bin_length)?;
+    let edges = b.add(offsets, origin)?;
+    let edges = b.unsqueeze(edges, &[2])?;
+    let (starts, ends) = (b.slice(edges, 0, 0, count)?, b.slice(edges, 0, 1, count + 1)?);
+    let (starts, ends) = (b.floor(starts)?, b.ceil(ends)?);
+    let (has_begun, has_not_ended) = (b.less_equal(starts, pixels)?, b.less(pixels, ends)?);
+    let is_inside = b.and(has_begun, has_not_ended)?;
+    let ones = b.cast(is_inside, b.dtype(x))?;
+    let total = b.reduce(Reduction::Sum, ones, &[2], true)?;
+    let total = b.max(total, 1)?;
+    b.div(ones, total)
 }
 
 /// The bins of all boxes on one axis, as `[boxes, bins]` matrices.

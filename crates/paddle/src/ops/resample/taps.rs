@@ -3,6 +3,7 @@
 use umiak_ir::{Builder, Coordinates, DType, Interpolation, Result, Value};
 
 use crate::ops::rounding::round_half_away;
+use crate::ops::special::polynomial;
 
 /// The free parameter of Keys' cubic kernel.
 const CUBIC: f64 = -0.75;
@@ -38,8 +39,8 @@ pub(super) fn resize_axis(
         let distance = b.abs(difference)?;
         let weight = match (interpolation, offset) {
             (Interpolation::Linear, _) => b.sub(1, distance)?,
-            (_, 0 | 1) => polynomial(b, distance, [CUBIC + 2.0, -CUBIC - 3.0, 0.0, 1.0])?,
-            _ => polynomial(b, distance, [CUBIC, -5.0 * CUBIC, 8.0 * CUBIC, -4.0 * CUBIC])?,
+            (_, 0 | 1) => polynomial(b, distance, &[CUBIC + 2.0, -CUBIC - 3.0, 0.0, 1.0])?,
+            _ => polynomial(b, distance, &[CUBIC, -5.0 * CUBIC, 8.0 * CUBIC, -4.0 * CUBIC])?,
         };
         let weight = b.cast(weight, b.dtype(x))?;
         let (tap, weight) = (read(b, index)?, b.align_to_axis(weight, x, axis)?);
@@ -76,13 +77,4 @@ fn positions(
     let ratio = b.select(has_many, ratio, 0)?;
     let centre = b.mul(centre, ratio)?;
     b.sub(centre, 0.5)
-}
-
-/// The coefficients start with the highest power.
-fn polynomial(b: &mut Builder, x: Value, coefficients: [f64; 4]) -> Result<Value> {
-    let leading = b.scalar(b.dtype(x), coefficients[0]);
-    coefficients[1..].iter().try_fold(leading, |sum, &coefficient| {
-        let product = b.mul(sum, x)?;
-        b.add(product, coefficient)
-    })
 }

@@ -46,7 +46,7 @@ pub(super) enum Order {
 }
 
 pub(super) struct Detections {
-    /// `[total, 6]`: class, score and box.
+    /// Each row has the class, the score and the box.
     pub rows: Value,
     pub total: Value,
     index: Value,

@@ -1,7 +1,7 @@
 //! Matrix NMS, which lowers the scores of overlapping boxes instead of removing them.
 
 use umiak_ir::{
-    Binary, Builder, Combine, DType, Error, LoopStep, Op, PadMode, Reduction, Result, Value, operands,
+    Binary, Builder, Combine, DType, Error, LoopStep, Op, PadMode, Reduction, Result, Value, ensure, operands,
 };
 
 use super::candidates::{Candidates, DROPPED, Order, at_most, limit, without_background};
@@ -25,6 +25,7 @@ struct Decay {
 
 pub(super) fn matrix_nms(b: &mut Builder, op: &PaddleOp) -> Result<Outputs> {
     let (boxes, scores) = (box_rows(b, op.input("bboxes")?)?, op.input("scores")?);
+    ensure!(b.known_extent(boxes, 1) == Some(4), Unsupported, "polygons are not supported");
     let first_boxes = first_box_of_each_image(b, scores)?;
     let scores = without_background(b, op, scores)?;
     let (is_gaussian, sigma) = (op.attr_or("use_gaussian", false)?, op.attr_or("gaussian_sigma", 2.0)?);

@@ -1,6 +1,4 @@
-//! Discrete Fourier transforms as matmuls, and the complex numbers that they make.
-//!
-//! A complex tensor is a real one with a last axis of 2.
+//! Discrete Fourier transforms as matmuls.
 
 use std::f64::consts::TAU;
 
@@ -8,28 +6,11 @@ use umiak_ir::{Builder, Result, Unary, Value, bail, ensure};
 
 use crate::convert::PaddleOp;
 use crate::ops::axes::resolve_axes;
+use crate::ops::complex::Complex;
 use crate::ops::rows::positions;
 
 /// The matrix of a transform grows with the square of this.
 const MAX_POINTS: usize = 8192;
-
-#[derive(Clone, Copy)]
-struct Complex {
-    real: Value,
-    imaginary: Option<Value>,
-}
-
-impl Complex {
-    fn of(b: &mut Builder, pairs: Value) -> Result<Self> {
-        let axis = b.rank(pairs).saturating_sub(1);
-        Ok(Self { real: b.gather(pairs, 0, axis)?, imaginary: Some(b.gather(pairs, 1, axis)?) })
-    }
-
-    fn join(self, b: &mut Builder) -> Result<Value> {
-        let parts: Vec<_> = [self.real].into_iter().chain(self.imaginary).collect();
-        b.stack(&parts, b.rank(self.real))
-    }
-}
 
 struct Transform {
     axes: Vec<usize>,
@@ -80,11 +61,15 @@ impl Transform {
         // Whole turns are dropped in integers, where that is exact.
         let turns = b.mul(inputs, outputs)?;
         let turns = b.modulo(turns, points)?;
+        // At half a turn the sine is exactly 0, which decides the angle of a real result.
+        let doubled = b.mul(turns, 2)?;
+        let is_half_turn = b.equal(doubled, points)?;
         let (turns, points) = (b.cast(turns, b.dtype(x.real))?, b.cast(points, b.dtype(x.real))?);
         let (step, scale) =
             (b.div(if self.is_forward { -TAU } else { TAU }, points)?, b.pow(points, self.scale_exponent)?);
         let angles = b.mul(turns, step)?;
         let (cosines, sines) = (b.unary(Unary::Cos, angles)?, b.unary(Unary::Sin, angles)?);
+        let sines = b.select(is_half_turn, 0, sines)?;
         let (cosines, sines) = (b.mul(cosines, scale)?, b.mul(sines, scale)?);
 
         let (mut real, mut imaginary) =
@@ -153,21 +138,16 @@ fn one_side(b: &mut Builder, points: Value) -> Result<Value> {
     b.add(half, 1)
 }
 
-/// `as_real` and `as_complex`, which change only how the last axis is read.
-pub(super) fn reinterpret(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    let x = op.input("x")?;
-    let has_pairs = b.shape(x).last().is_some_and(|extent| !extent.contradicts(&2.into()));
-    ensure!(has_pairs, Model, "{} does not hold pairs of real and imaginary parts", b.ty(x));
-    Ok(x)
-}
-
-pub(super) fn real(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    let x = op.input("x")?;
-    if op.is_complex("x") { Ok(Complex::of(b, x)?.real) } else { Ok(x) }
-}
-
-pub(super) fn imag(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
-    let x = op.input("x")?;
-    ensure!(op.is_complex("x"), Model, "its operand is not complex");
-    b.gather(x, 1, b.rank(x).saturating_sub(1))
+/// The forward transform of the real `x` along one axis, scaled by the number of points to a power.
+pub(super) fn spectrum(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    is_one_sided: bool,
+    scale_exponent: f64,
+) -> Result<Value> {
+    let points = b.extent(x, axis)?;
+    let outputs = if is_one_sided { one_side(b, points)? } else { points };
+    let transform = Transform { axes: vec![axis], is_forward: true, scale_exponent };
+    transform.along(b, Complex { real: x, imaginary: None }, axis, points, outputs)?.join(b)
 }
