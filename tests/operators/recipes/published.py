@@ -40,9 +40,9 @@ case("enumerate", raw("sequence_enumerate"), WORDS, win_size=3, pad_value=9, **L
 case("concat", lambda x, y: [z := op("sequence_concat", X=[x, y]), pooled(z)], ROWS, f32(3).split([0, 1, 3, 4], [0, 3, 4]), **LEGACY)
 case("erase", lambda x: [z := op("sequence_erase", X=x, tokens=[2, 5]), op("sequence_reverse", "Y", X=z)], WORDS, tags=DATA_DEPENDENT, **LEGACY)
 case("reshape", lambda x: pooled(op("sequence_reshape", X=x, new_dim=2)), f32(4).split(*OFFSETS), **LEGACY)
-case("slice", lambda x, skip, length: pooled(op("sequence_slice", X=x, Offset=skip, Length=length)), ROWS,
+case("slice", lambda x, skip, length: op("sequence_reverse", "Y", X=op("sequence_slice", X=x, Offset=skip, Length=length)), ROWS,
      given([[1], [0], [2]], [[0], [3]], "int64"), given([[2], [1], [2]], [[1], [2]], "int64"), **LEGACY)
-case("scatter", raw("sequence_scatter", "X Ids Updates"), f32((3, 2), 7), WORDS, f32(1).split(*OFFSETS), **LEGACY)
+case("scatter", lambda x, ids, updates: [op("sequence_scatter", X=x, Ids=ids, Updates=updates), pooled(updates)], f32((3, 2), 7), WORDS, f32(1).split(*OFFSETS), **LEGACY)
 for uses in True, False:
     case(label("cvm", uses), raw("cvm", "X CVM", "Y"), f32(N, 5, lo=0, hi=9), f32(N, 2), use_cvm=uses, **LEGACY)
 

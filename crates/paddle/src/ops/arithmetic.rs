@@ -31,7 +31,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// Both values in the wider of their types.
 pub(super) fn promote(b: &mut Builder, x: Value, y: Value) -> Result<(Value, Value)> {
-    let dtype = b.dtype(x).max(b.dtype(y));
+    let dtype = b.dtype(x).promote(b.dtype(y));
     Ok((b.cast(x, dtype)?, b.cast(y, dtype)?))
 }
 
