@@ -4,7 +4,25 @@ import numpy as np
 import paddle as P
 import paddle.nn.functional as F
 
-from kit import DATA_DEPENDENT, L, N, const, distinct, f32, f64, family, given, i32, i64, index, label, op, pos, raw, weight
+from kit import (
+    DATA_DEPENDENT,
+    L,
+    N,
+    const,
+    distinct,
+    f32,
+    f64,
+    family,
+    given,
+    i32,
+    i64,
+    index,
+    label,
+    op,
+    pos,
+    raw,
+    weight,
+)
 
 PIR, LEGACY = dict(only="pir"), dict(only="legacy")
 

@@ -3,7 +3,22 @@
 import numpy as np
 import paddle as P
 
-from kit import DATA_DEPENDENT, N, Operand, boxes, const, distinct, f32, family, given, index, label, op, raw, weight
+from kit import (
+    DATA_DEPENDENT,
+    N,
+    Operand,
+    boxes,
+    const,
+    distinct,
+    f32,
+    family,
+    given,
+    index,
+    label,
+    op,
+    raw,
+    weight,
+)
 
 LEGACY = dict(only="legacy")
 OFFSETS = [0, 3, 4, 9], [0, 2, 7]
