@@ -152,6 +152,7 @@ class Model:
         """Quantizes a float model to INT8, with ranges from the samples, which are all held in memory.
 
         `max_error` leaves the most sensitive layers in float, until the outputs' relative error is within it.
+        It is 0.05 by default, and `math.inf` quantizes every layer.
         """
         names = self._native.input_names()
         request = {"calibration": calibration, "percentile": percentile, "max_error": max_error}
@@ -209,6 +210,11 @@ class Quantized:
     def __init__(self, native: _native.Quantized) -> None:
         self._native = native
         self.model, self.layers, self.error = Model(native.model()), native.layers(), native.error()
+
+    @property
+    def is_fit(self) -> bool:
+        """Whether it is worth shipping: some layer is quantized, and the outputs are off by at most 5%."""
+        return self.error <= 0.05 and any(layer["quantized"] for layer in self.layers)
 
     def save(self, path: StrPath) -> Path:
         """Writes one file that `load` reads, and returns its path."""

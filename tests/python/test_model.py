@@ -93,6 +93,7 @@ def test_importing_loads_no_heavy_module(call):
 def test_quantizing_takes_any_iterable_and_survives_saving(model, image, expected, tmp_path):
     quantized = model.quantize((row[None] for row in image), calibration="min-max")
     assert any(layer["quantized"] for layer in quantized.layers) and 0 < quantized.error < 0.1
+    assert quantized.is_fit and not model.quantize([image], max_error=0).is_fit
     (scores,) = umiak.load(quantized.save(tmp_path / "model.umiak")).session().run(image)
     np.testing.assert_array_equal(scores, quantized.model.session().run(image)[0])
     np.testing.assert_array_equal(scores.argmax(1), expected.argmax(1))
