@@ -11,11 +11,20 @@ import resource
 import subprocess
 import sys
 import time
+from typing import Any
 
 
 def measure(models: str, images: list[str], threads: int) -> None:
     """The second pass is timed, so that neither side pays for a size that it has not seen."""
+    from paddle import inference
     from paddleocr import PaddleOCR
+
+    def without_attention_pass(config: Any, create: Any = inference.create_predictor) -> Any:
+        """On some processors, Paddle 2.6 dies in that pass with an illegal instruction."""
+        config.delete_pass("self_attention_fuse_pass")
+        return create(config)
+
+    inference.create_predictor = without_attention_pass
 
     folders = {f"{kind}_model_dir": f"{models}/ch_PP-OCRv4_{kind}_infer" for kind in ("det", "rec")}
     # It looks for a classifier's files even when it uses none.
