@@ -34,9 +34,6 @@ use umiak_simd::Kernels;
 /// Names the instruction set to use instead of the fastest.
 const VARIABLE: &str = "UMIAK_CPU_INSTRUCTIONS";
 
-/// Sets that no test has run on yet. They are used only when they are named.
-const UNTRIED: &[&str] = &["neon-dot", "neon"];
-
 pub struct Cpu {
     instructions: Option<&'static str>,
 }
@@ -53,9 +50,7 @@ impl Cpu {
     fn simd(&self) -> Result<&'static Kernels> {
         let (available, named) = (Kernels::available(), std::env::var(VARIABLE).unwrap_or_default());
         let wanted = self.instructions.unwrap_or(&named);
-        let suits = |simd: &&Kernels| {
-            if wanted.is_empty() { !UNTRIED.contains(&simd.name) } else { simd.name == wanted }
-        };
+        let suits = |simd: &&Kernels| wanted.is_empty() || simd.name == wanted;
         available.iter().copied().find(suits).ok_or_else(|| {
             let names: Vec<_> = available.iter().map(|simd| simd.name).collect();
             error!(Input, "{VARIABLE} is `{wanted}`, but this processor has only {}", names.join(", "))
