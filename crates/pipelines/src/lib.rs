@@ -31,7 +31,3 @@ pub use predict::{
     Class, Detection, Feeder, LabelMap, MergeMode, PredictSettings, Prediction, Predictor, Table, Task,
 };
 pub use stream::{Page, for_each_page};
-
-pub(crate) fn tuning(name: &str, default: usize) -> usize {
-    std::env::var(format!("UMIAK_TUNE_{name}")).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}

@@ -21,6 +21,7 @@ pub(crate) fn bounds<T: Copy + PartialOrd>(points: &[[T; 2]]) -> [T; 4] {
 
 /// Which pixels of a window the polygon or its outline covers, row after row.
 pub(crate) fn cover(polygon: &[Point], [width, height]: Size) -> Vec<bool> {
+    const UNIT: i64 = 1 << 16;
     let mut covered = vec![false; width * height];
     let mut crossings = Vec::new();
     for (&from, &to) in polygon.iter().zip(polygon.iter().cycle().skip(1)) {
@@ -28,18 +29,25 @@ pub(crate) fn cover(polygon: &[Point], [width, height]: Size) -> Vec<bool> {
         for [x, y] in line(ends[0], ends[1]).filter(|_| is_visible) {
             covered[y as usize * width + x as usize] = true;
         }
-        // OpenCV rounds an edge that lies wholly in the window, and truncates any other.
-        let rounding = if ends == [from, to] && is_visible { 0.5 } else { 0.0 };
-        let [start, end] = if ends[0][1] == ends[1][1] { [from, to] } else { ends };
-        let slope = f64::from(end[0] - start[0]) / f64::from(end[1] - start[1]);
+        if from[1] == to[1] {
+            continue;
+        }
+        // OpenCV steps down an edge in fixed point. It rounds one that lies wholly in the window, and truncates others.
+        let rounding = if ends == [from, to] && is_visible { UNIT / 2 } else { 0 };
+        let mut ends =
+            (if ends[0][1] == ends[1][1] { [from, to] } else { ends }).map(|end| end.map(i64::from));
+        if from[1] > to[1] {
+            ends.reverse();
+        }
+        let [top, bottom] = ends;
+        let slope = (bottom[0] - top[0]) * UNIT / (bottom[1] - top[1]);
         let rows = from[1].min(to[1]).max(0)..from[1].max(to[1]).min(height as i32);
-        crossings.extend(
-            rows.map(|y| (y as usize, f64::from(start[0]) + rounding + f64::from(y - start[1]) * slope)),
-        );
+        crossings
+            .extend(rows.map(|y| (y as usize, top[0] * UNIT + rounding + (i64::from(y) - top[1]) * slope)));
     }
-    crossings.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    crossings.sort_unstable();
     for &[(y, enters), (_, leaves)] in crossings.as_chunks::<2>().0 {
-        let [start, end] = [enters, leaves + 1.0].map(|x| (x as usize).min(width));
+        let [start, end] = [enters, leaves + UNIT].map(|x| (x / UNIT).clamp(0, width as i64) as usize);
         covered[y * width..][start.min(end)..end].fill(true);
     }
     covered

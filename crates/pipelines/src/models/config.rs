@@ -12,6 +12,8 @@ const FILE_NAMES: [&str; 6] =
     ["inference.yml", "inference.yaml", "infer_cfg.yml", "deploy.yaml", "deploy.yml", "model.yml"];
 /// A formula model's file, with its vocabulary, has about 2 MiB.
 const MAX_BYTES: u64 = 64 << 20;
+/// The parser's time grows with the square of their depth.
+const MAX_BRACKETS: usize = 50_000;
 
 /// Whose script the file is for. They read steps of the same name in different ways.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +52,8 @@ impl Config {
     pub fn parse(file_name: &'static str, text: &str) -> Result<Self> {
         let is_pointer = text.starts_with("version https://git-lfs");
         ensure!(!is_pointer, Model, "it is a Git LFS pointer; fetch the file itself with `git lfs pull`");
+        let brackets = text.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count();
+        ensure!(brackets <= MAX_BRACKETS, Model, "it has more brackets than the limit of {MAX_BRACKETS}");
         let root: Value =
             serde_norway::from_str(text).map_err(|cause| error!(Model, "it is not YAML ({cause})"))?;
         ensure!(root.is_mapping(), Model, "it lists no settings");

@@ -133,11 +133,7 @@ impl Detector {
             let map = b.slice(outputs[0], 1, 0, 1)?;
             Ok(vec![b.cast(map, if halves { DType::F16 } else { DType::F32 })?])
         })?;
-        let batching = Batching {
-            streams: crate::tuning("DET_STREAMS", 3),
-            suits_fp16: true,
-            ..Batching::ONE_AT_A_TIME
-        };
+        let batching = Batching { suits_fp16: true, ..Batching::ONE_AT_A_TIME };
         Ok(Self { network: Network::new(compiler, graph, batching)?, steps })
     }
 

@@ -16,6 +16,9 @@ use crate::steps::Recipe;
 const USUAL_SIZE: Size = [320, 48];
 /// A longer line is squeezed.
 const MAX_WIDTH: usize = 3200;
+const BUCKETS_IN_A_DOUBLING: usize = 8;
+/// A larger batch gains a few percent under load, and costs a lone page its blank rows.
+const BATCH_PIXELS: usize = 24 * 48 * 320;
 
 pub(crate) struct Recognizer {
     network: Network,
@@ -57,35 +60,26 @@ impl RecognizerSteps {
         InputForm { dtype: DType::U8, normalization: Normalization::symmetric(), padding: Some([0.0; 3]) }
     }
 
-    /// The width that PaddleOCR pads the line to, if it is alone, and the width of the line itself.
-    fn widths(&self, line: &Image) -> (usize, usize) {
-        let exact = self.size[1] as f64 * (line.width() as f64 / line.height() as f64);
-        let canvas = (exact as usize).clamp(self.size[0], MAX_WIDTH);
-        (canvas, (exact.ceil() as usize).min(canvas))
+    /// The line at the model's height, on the canvas that PaddleOCR gives it alone.
+    pub fn sample(&self, line: &Image) -> Sample {
+        let [least_width, height] = self.size;
+        let exact = height as f64 * (line.width() as f64 / line.height() as f64);
+        // PaddleOCR rounds a line's width up, but not past its canvas, which it rounds down.
+        let width = (exact.ceil() as usize).min((exact as usize).clamp(least_width, MAX_WIDTH));
+        let pixels = Pixels::Bytes(resize_bilinear(line, [width, height]));
+        Sample::new(self.recipe.in_channel_order(pixels), [width.max(least_width), height])
     }
 
-    pub fn sample(&self, line: &Image, canvas: Option<usize>) -> Sample {
-        let (own_canvas, width) = self.widths(line);
-        let pixels = Pixels::Bytes(resize_bilinear(line, [width, self.size[1]]));
-        Sample::new(self.recipe.in_channel_order(pixels), [canvas.unwrap_or(own_canvas), self.size[1]])
+    fn bucketed_sample(&self, line: &Image) -> Sample {
+        let mut sample = self.sample(line);
+        sample.canvas[0] = self.bucket(sample.canvas[0]);
+        sample
     }
 
-    /// The width of each line's canvas.
-    fn canvases(&self, lines: &[Image]) -> Vec<usize> {
-        let aspect = |&index: &usize| lines[index].width() as f64 / lines[index].height() as f64;
-        let mut order = Vec::from_iter(0..lines.len());
-        order.sort_by(|a, b| aspect(a).total_cmp(&aspect(b)));
-        let mut canvases = vec![0; lines.len()];
-        for batch in order.chunks(crate::tuning("GROUP", 6)) {
-            let widest = self.widths(&lines[batch[batch.len() - 1]]).0;
-            batch.iter().for_each(|&index| canvases[index] = self.bucket(widest));
-        }
-        canvases
-    }
-
+    /// The width of the canvas for a line. There are few, so that lines of many pages can share a batch.
     fn bucket(&self, width: usize) -> usize {
-        let step = (width.next_power_of_two() / crate::tuning("STEPS", 16)).max(1);
-        if width <= self.size[0] { width } else { width.next_multiple_of(step).min(MAX_WIDTH) }
+        let step = (width.next_power_of_two() / 2 / BUCKETS_IN_A_DOUBLING).max(1);
+        if width <= self.size[0] { self.size[0] } else { width.next_multiple_of(step).min(MAX_WIDTH) }
     }
 }
 
@@ -115,12 +109,7 @@ impl Recognizer {
             best_classes(b, scores, is_on_gpu)
         })?;
         let characters = Characters::new(list_characters(config, characters)?, class_count)?;
-        let batching = Batching {
-            pixels: 48 * 320 * crate::tuning("ROWS", 24),
-            streams: crate::tuning("REC_STREAMS", 4),
-            is_small: true,
-            suits_fp16: true,
-        };
+        let batching = Batching { pixels: BATCH_PIXELS, streams: 4, is_small: true, suits_fp16: true };
         Ok(Self { network: Network::new(compiler, graph, batching)?, steps, characters })
     }
 
@@ -130,18 +119,20 @@ impl Recognizer {
 
     /// The lines of one page, ready for the network.
     pub fn samples(&self, lines: &[Image]) -> Vec<Sample> {
-        let (canvases, mut samples) = (self.steps.canvases(lines), vec![None; lines.len()]);
+        let mut samples = vec![None; lines.len()];
         for_each_chunk(&mut samples, 1, |index, sample| {
-            sample[0] = Some(self.steps.sample(&lines[index], Some(canvases[index])));
+            sample[0] = Some(self.steps.bucketed_sample(&lines[index]));
         });
         samples.into_iter().flatten().collect()
     }
 
     /// A blank line for each canvas up to a width.
     pub fn blank_samples(&self, most_width: usize) -> Vec<Sample> {
-        let (blank, least) = (Image::filled([1, 1], 255), self.steps.size[0]);
+        let [least, height] = self.steps.size;
         let next = |&width: &usize| (width < most_width.min(MAX_WIDTH)).then(|| self.steps.bucket(width + 1));
-        std::iter::successors(Some(least), next).map(|width| self.steps.sample(&blank, Some(width))).collect()
+        std::iter::successors(Some(least), next)
+            .map(|width| self.steps.sample(&Image::filled([width, height], 255)))
+            .collect()
     }
 
     pub fn read(&self, announcement: Announcement, samples: Vec<Sample>) -> Result<Vec<Reading>> {
@@ -160,7 +151,7 @@ impl Recognizer {
     }
 
     pub fn read_alone(&self, line: &Image) -> Result<Reading> {
-        Ok(self.read(self.announce()?, vec![self.steps.sample(line, None)])?.remove(0))
+        Ok(self.read(self.announce()?, vec![self.steps.sample(line)])?.remove(0))
     }
 }
 

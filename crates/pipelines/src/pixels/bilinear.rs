@@ -66,19 +66,19 @@ fn resize_band(image: &Image, columns: &[Tap], rows: &[Tap], target: &mut [u8]) 
                 resize_row(image.row(wanted), columns, &mut held.1);
             }
         }
-        let weighted = |value: i16, weight: i16| ((i32::from(value) * i32::from(weight)) >> 16) as i16;
-        for ((target, &above), &below) in target.iter_mut().zip(&upper.1).zip(&lower.1) {
-            *target = ((weighted(above, tap.weights[0]) + weighted(below, tap.weights[1]) + 2) >> 2) as u8;
-        }
+        blend_rows([&upper.1, &lower.1], tap.weights, target);
     }
 }
 
 fn resize_row(row: &[u8], columns: &[Tap], target: &mut [i16]) {
-    // SAFETY: every x86-64 processor has SSE2.
-    #[cfg(target_arch = "x86_64")]
-    let done = unsafe { resize_row_start(row, columns, target) };
-    #[cfg(not(target_arch = "x86_64"))]
     let done = 0;
+    // SAFETY: the processor has AVX2.
+    #[cfg(target_arch = "x86_64")]
+    let done = if is_x86_feature_detected!("avx2") {
+        unsafe { avx2::resize_row(row, columns, target) }
+    } else {
+        done
+    };
     for (tap, target) in columns.iter().zip(target.as_chunks_mut::<3>().0).skip(done) {
         for (channel, target) in target.iter_mut().enumerate() {
             let term = |x: usize, weight: i16| i32::from(row[x * 3 + channel]) * i32::from(weight);
@@ -87,19 +87,61 @@ fn resize_row(row: &[u8], columns: &[Tap], target: &mut [i16]) {
     }
 }
 
-/// Does the columns whose two pixels can be read as eight bytes, and says how many those are.
+fn blend_rows(rows: [&[i16]; 2], weights: [i16; 2], target: &mut [u8]) {
+    let done = 0;
+    // SAFETY: the processor has AVX2.
+    #[cfg(target_arch = "x86_64")]
+    let done = if is_x86_feature_detected!("avx2") {
+        unsafe { avx2::blend_rows(rows, weights, target) }
+    } else {
+        done
+    };
+    for (at, target) in target.iter_mut().enumerate().skip(done) {
+        let term = |row: usize| (i32::from(rows[row][at]) * i32::from(weights[row])) >> 16;
+        *target = ((term(0) + term(1) + 2) >> 2) as u8;
+    }
+}
+
+/// Each function does the start of its row, and says how much that was.
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "sse2")]
-fn resize_row_start(row: &[u8], columns: &[Tap], target: &mut [i16]) -> usize {
+mod avx2 {
     use std::arch::x86_64::*;
 
-    for (index, tap) in columns.iter().enumerate() {
-        let Some(bytes) = row.get(tap.first * 3..).and_then(<[u8]>::first_chunk) else { return index };
-        let values = _mm_unpacklo_epi8(_mm_cvtsi64_si128(i64::from_le_bytes(*bytes)), _mm_setzero_si128());
-        let pairs = _mm_unpacklo_epi16(values, _mm_srli_si128::<6>(values));
-        let sums = _mm_srai_epi32::<4>(_mm_madd_epi16(pairs, _mm_set1_epi32(bytemuck::cast(tap.weights))));
-        let packed: [i16; 4] = bytemuck::cast(_mm_cvtsi128_si64(_mm_packs_epi32(sums, sums)));
-        target[index * 3..index * 3 + 4].copy_from_slice(&packed);
+    use super::Tap;
+
+    /// It stops where a column's two pixels cannot be read as eight bytes.
+    #[target_feature(enable = "avx2")]
+    pub fn resize_row(row: &[u8], columns: &[Tap], target: &mut [i16]) -> usize {
+        // Each channel of the two pixels side by side, as 16-bit values.
+        let pairs = _mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1);
+        for (index, tap) in columns.iter().enumerate() {
+            let Some(bytes) = row.get(tap.first * 3..).and_then(<[u8]>::first_chunk) else { return index };
+            let values = _mm_shuffle_epi8(_mm_cvtsi64_si128(i64::from_le_bytes(*bytes)), pairs);
+            let sums =
+                _mm_srai_epi32::<4>(_mm_madd_epi16(values, _mm_set1_epi32(bytemuck::cast(tap.weights))));
+            let packed: [i16; 4] = bytemuck::cast(_mm_cvtsi128_si64(_mm_packs_epi32(sums, sums)));
+            target[index * 3..index * 3 + 4].copy_from_slice(&packed);
+        }
+        columns.len()
     }
-    columns.len()
+
+    #[target_feature(enable = "avx2")]
+    pub fn blend_rows([upper, lower]: [&[i16]; 2], weights: [i16; 2], target: &mut [u8]) -> usize {
+        let (upper_weight, lower_weight) = (_mm256_set1_epi16(weights[0]), _mm256_set1_epi16(weights[1]));
+        let (targets, sources) =
+            (target.as_chunks_mut::<16>().0, upper.as_chunks::<16>().0.iter().zip(lower.as_chunks::<16>().0));
+        for (target, (&above, &below)) in targets.iter_mut().zip(sources) {
+            let above = _mm256_mulhi_epi16(bytemuck::cast(above), upper_weight);
+            let below = _mm256_mulhi_epi16(bytemuck::cast(below), lower_weight);
+            let sums = _mm256_srai_epi16::<2>(_mm256_add_epi16(
+                _mm256_add_epi16(above, below),
+                _mm256_set1_epi16(2),
+            ));
+            *target = bytemuck::cast(_mm_packus_epi16(
+                _mm256_castsi256_si128(sums),
+                _mm256_extracti128_si256::<1>(sums),
+            ));
+        }
+        targets.len() * 16
+    }
 }

@@ -74,7 +74,7 @@ impl Feeder {
                 (prepared.sample, others)
             }
             Steps::TextDetector(steps) => (steps.sample(image, &steps.settings), Vec::new()),
-            Steps::TextRecognizer(steps) => (steps.sample(image, None), Vec::new()),
+            Steps::TextRecognizer(steps) => (steps.sample(image), Vec::new()),
         };
         let image =
             self.first_steps.run(&stack(&[&sample], 1, self.is_padded)?)?.remove(0).cast(self.image_dtype);
