@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -122,6 +123,7 @@ class Model:
         ranges_file: StrPath | None = None,
         workspace: int | None = None,
         compute_capabilities: Sequence[int] = (),
+        builder: Literal["built-in", "python", "trtexec"] | None = None,
         **options: Unpack[Options],
     ) -> bytes | None:
         """Writes a TensorRT engine, or without a path returns its bytes.
@@ -129,7 +131,7 @@ class Model:
         `shapes` gives each dynamic input its least, usual and greatest shape, and `values` does the same
         for integer inputs that decide shapes. Other inputs take theirs from `ranges_file`, or from an
         `inference.yml` or `shape_range_info.pbtxt` beside the model. `workspace` is in bytes, and a compute
-        capability of 8.9 is written 89.
+        capability of 8.9 is written 89. `builder="python"` uses this interpreter's `tensorrt` module.
         """
         request = {
             "path": path,
@@ -138,6 +140,8 @@ class Model:
             "ranges_file": ranges_file,
             "workspace": workspace,
             "compute_capabilities": compute_capabilities,
+            "builder": builder,
+            "python": sys.executable or None,
         }
         return self._native.build_engine(self._options(options), request)
 

@@ -61,6 +61,13 @@ def test_the_python_module_builds_with_ranges_and_precision(call, install_module
 
 
 @needs_bindings
+def test_the_library_builds_with_its_own_interpreter(install_module, model):
+    install_module("tensorrt", "10.3.0")
+    shapes = {"image": ([1, 1, 8, 8], [2, 1, 16, 16], [4, 1, 64, 64])}
+    assert model.build_engine(shapes=shapes, builder="python")[1:4] == b"trt"
+
+
+@needs_bindings
 def test_triton_gets_an_engine_of_the_installed_tensorrt(call, install_module, tmp_path, folder):
     install_module("tensorrt", "10.3.0")
     call("umiak", "package", folder, "-o", ".", "--name", "net", "--backend", "tensorrt", "--shape", RANGE)

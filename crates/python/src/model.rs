@@ -83,6 +83,8 @@ impl Model {
         settings.ranges_file = request.ranges_file;
         settings.workspace = request.workspace;
         settings.compute_capabilities = request.compute_capabilities;
+        settings.builder = request.builder.map(|name| choice("builder", &name)).transpose()?;
+        settings.python = request.python;
         work(py, || {
             let engine = self.0.build_engine(&options, &settings)?;
             match &request.path {
@@ -149,6 +151,8 @@ struct EngineRequest {
     ranges_file: Option<PathBuf>,
     workspace: Option<u64>,
     compute_capabilities: Vec<u32>,
+    builder: Option<String>,
+    python: Option<PathBuf>,
 }
 
 #[derive(FromPyObject)]

@@ -70,9 +70,10 @@ fn has_layer(graph: &Graph, node: &Node) -> bool {
             to.size() > 1 && graph.uniform_value(node.inputs[1]).is_some_and(|depth| depth > 0.0)
         }
         Op::MatMul => dtype.is_float(),
-        // The layer's result has the shape of the query, and in a loop the builder loses its inputs.
+        // The layer's result has the shape of the query, and the builder fails on one in or before a loop.
         Op::Attention { .. } => {
-            graph.shape(x)[3] == graph.shape(node.inputs[2])[3] && !is_in_loop(graph, node)
+            graph.shape(x)[3] == graph.shape(node.inputs[2])[3]
+                && !graph.all_nodes().iter().any(|node| node.op == Op::Loop)
         }
         Op::Conv { window, .. } => window.padding != Padding::Same,
         Op::Pool { kind, window, ceil } => {
@@ -91,12 +92,6 @@ fn has_layer(graph: &Graph, node: &Node) -> bool {
         Op::Quantize { axis } | Op::Dequantize { axis } => is_plain_int8(graph, node, *axis),
         _ => true,
     }
-}
-
-fn is_in_loop(graph: &Graph, node: &Node) -> bool {
-    let is_outermost = graph.main().nodes.contains(&node.id);
-    let holds = |outer: &&Node| graph.nodes_within(&outer.blocks[0]).iter().any(|inner| inner.id == node.id);
-    !is_outermost && graph.all_nodes().iter().filter(|outer| outer.op == Op::Loop).any(holds)
 }
 
 /// The resize layer steps by `input / output`, which is `1 / scale` only when no size was rounded.

@@ -153,7 +153,7 @@ impl Child {
         };
         error!(
             Runtime,
-            "TensorRT's builder {how}; --outputs builds a part of the model, and -vv shows its log"
+            "TensorRT's builder {how}; try --builder python, or a part of the model with --outputs"
         )
     }
 }

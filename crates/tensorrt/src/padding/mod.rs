@@ -14,6 +14,7 @@ mod pass;
 mod reshape;
 mod sizes;
 mod trips;
+mod unused;
 
 use umiak_ir::{ErrorKind, Graph, Node, Op, Rebuild, Result, Role, Value, Verbatim, bail};
 
@@ -42,7 +43,7 @@ pub fn pad(graph: &Graph) -> Result<Graph> {
         let output = pass.cut_to_size(port.value)?;
         pass.r.output(&port.name, output);
     }
-    Ok(r.finish())
+    unused::drop_unused_carried(r.finish())
 }
 
 impl Pass<'_, '_> {

@@ -54,8 +54,8 @@ pub struct EngineArguments {
     /// The GPUs to build for, as in 8.6,8.9 [default: TensorRT's own]
     #[arg(long, value_name = "N.N,...", value_parser = capability, value_delimiter = ',', help_heading = "Engine")]
     compute_capability: Vec<u32>,
-    /// The TensorRT to build with: built-in, python (its module, 8.6 or later) or trtexec [default: the first found]
-    #[arg(long, value_name = "NAME", help_heading = "Engine")]
+    /// The TensorRT to build with [default: the first found]
+    #[arg(long, value_enum, help_heading = "Engine")]
     builder: Option<EngineBuilder>,
 }
 

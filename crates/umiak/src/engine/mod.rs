@@ -10,10 +10,9 @@ mod ranges;
 use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
-use umiak_ir::{Error, Graph, Result, bail, write_atomically};
+use umiak_ir::{Graph, Result, write_atomically};
 use umiak_tensorrt::{BuildOptions, Network, Profile, Progress, Scalars};
 
 pub(crate) use self::builders::Builder;
@@ -46,6 +45,7 @@ impl InputRange {
 
 /// Which TensorRT builds an engine. Only the same flavour and version can load it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum EngineBuilder {
     /// The library that Umiak calls itself: TensorRT-RTX or TensorRT 11, by its cargo feature.
@@ -54,19 +54,6 @@ pub enum EngineBuilder {
     Python,
     /// The program `trtexec` (8.6 or later), through ONNX.
     Trtexec,
-}
-
-impl FromStr for EngineBuilder {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "built-in" => Ok(Self::BuiltIn),
-            "python" => Ok(Self::Python),
-            "trtexec" => Ok(Self::Trtexec),
-            _ => bail!(Input, "the builder is built-in, python or trtexec, not `{name}`"),
-        }
-    }
 }
 
 /// How to build an engine. Start from `EngineOptions::default()` and set fields.
