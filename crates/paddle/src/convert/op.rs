@@ -37,6 +37,9 @@ struct Input<'a> {
     is_read: Cell<bool>,
 }
 
+/// The sequence offsets of each tensor of a list.
+type OffsetsOfEach = Vec<Option<Value>>;
+
 /// The surroundings of an operation.
 #[derive(Clone, Copy)]
 pub(crate) struct Setting<'a> {
@@ -53,7 +56,7 @@ pub(crate) struct PaddleOp<'a> {
     setting: Setting<'a>,
     inputs: Vec<Input<'a>>,
     is_attribute_read: Vec<Cell<bool>>,
-    output_offsets: RefCell<Vec<(&'static str, Vec<Option<Value>>)>>,
+    output_offsets: RefCell<Vec<(&'static str, OffsetsOfEach)>>,
 }
 
 /// An operation that reads a result of the one being converted.
