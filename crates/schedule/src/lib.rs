@@ -63,7 +63,7 @@ pub use fuse::{Group, fuse};
 pub use known::Known;
 pub use layout::lay_out;
 pub use region::Region;
-pub use rewrites::{merge_projections, untranspose_convolutions};
+pub use rewrites::{merge_projections, pad_inner_channels, untranspose_convolutions};
 pub use size::{Formulas, Size, Sizes, fixed_extents, is_empty, product, trace};
 pub use storage::{Constant, Home, Storage, Working};
 pub use task::{Operand, Output, Schedule, Task, Work};

@@ -1,1 +1,0 @@
-pub use umiak_cuda::Cuda;
