@@ -135,7 +135,8 @@ class Benchmark:
         starts_soon = cold <= COLD_START_MS and warm <= WARM_START_MS
         return starts_soon and median <= NEW_SIZE_MEDIAN_MS and worst <= NEW_SIZE_WORST_MS and is_bounded, (
             f"start:{case.model}: first result in {cold:.0f} ms cold and {warm:.0f} warm; a new size costs "
-            f"{median:.2f} ms (at most {worst:.2f}); MiB in use {memory}"
+            f"{median:.2f} ms (at most {worst:.2f}; {sizes['extra_over_replay']['median_ms']:.2f} over a replay); "
+            f"MiB in use {memory}"
         )
 
     def run(self) -> Iterator[tuple[bool, str]]:

@@ -50,6 +50,7 @@ impl Backend for Cuda {
             device: settings.device,
             threads: settings.thread_count(),
             checks_overflow: settings.checks_overflow,
+            is_batch_invariant: settings.prefers_batch_invariance,
             tuning: self.tuning.unwrap_or(if settings.tune { Tuning::Timed } else { Tuning::Estimated }),
             cache_folder: self.cache_folder.clone().or_else(users_folder),
             most_bound_steps: self.most_bound_steps,
@@ -65,6 +66,10 @@ impl Backend for Cuda {
 impl Executable for Engine {
     fn context(self: Arc<Self>) -> Result<Box<dyn Context>> {
         Ok(Box::new(CudaContext::new(self)?))
+    }
+
+    fn is_batch_invariant(&self) -> bool {
+        self.options.is_batch_invariant
     }
 
     fn most_contexts(&self) -> usize {

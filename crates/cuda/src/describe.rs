@@ -5,15 +5,16 @@ use umiak_ir::interpreter::{Segment, Stage, Work};
 use umiak_ir::{Graph, Result, bail, ensure};
 use umiak_schedule::{Sizes, cut, describe_segments, runs_on_host, size_inputs, trace};
 
-use crate::emit::{Target, emit};
+use crate::emit::emit;
 use crate::plan::{Plan, prepare};
+use crate::step::Target;
 use crate::variants::{ranked, workload};
 
 /// The steps of each segment, as an H100 would run them.
 pub fn schedule(graph: &Graph) -> Result<String> {
     let graph = prepare(graph)?;
     Ok(describe_segments(&graph, |segment, sizes| {
-        Ok(Plan::new(&graph, segment, sizes, Properties::H100)?.schedule)
+        Ok(Plan::new(&graph, segment, sizes, Target::new(Properties::H100))?.schedule)
     }))
 }
 
@@ -48,12 +49,12 @@ pub fn planned_kernels(graph: &Graph, shapes: &[Vec<usize>], gpu: Properties) ->
     let graph = prepare(graph)?;
     let (segment, mut entering) = only_segment(&graph, &[shapes.to_vec()])?;
     let sizes = &mut entering[0];
-    let plan = Plan::new(&graph, &segment, sizes, gpu)?;
+    let plan = Plan::new(&graph, &segment, sizes, Target::new(gpu))?;
     let mut kernels = Vec::new();
     for (step, checks_overflow) in
         plan.schedule.tasks.iter().zip(plan.watched).filter(|(step, _)| !step.fills_constant())
     {
-        let target = Target { gpu, checks_overflow };
+        let target = Target { checks_overflow, ..Target::new(gpu) };
         let mut sources = Vec::new();
         for variant in ranked(step, workload(step, sizes), gpu) {
             sources.push(sizes.scoped(|sizes| trace(sizes, || emit(step, variant, target)))?.0.source);
@@ -73,7 +74,7 @@ pub fn plans_needed(graph: &Graph, shape_sets: &[Vec<Vec<usize>>], gpu: Properti
     let mut plans: Vec<Plan> = Vec::new();
     for mut sizes in entering {
         if !plans.iter().any(|plan| plan.formulas.evaluate(&mut sizes)) {
-            plans.push(Plan::new(&graph, &segment, &mut sizes, gpu)?);
+            plans.push(Plan::new(&graph, &segment, &mut sizes, Target::new(gpu))?);
         }
     }
     Ok(plans.len())

@@ -1,7 +1,7 @@
 //! Which steps have to look for FP16 results that are out of range. Looking costs a few percent in an epilogue.
 
 use rustc_hash::FxHashMap;
-use umiak_ir::{Activation, Binary, DType, Unary};
+use umiak_ir::{Activation, Binary, DType, Interpolation, Op, Unary};
 use umiak_schedule::{Buffer, Function, Home, Schedule, Term};
 
 use crate::step::{Kernel, Step};
@@ -18,17 +18,26 @@ pub fn watched_steps(schedule: &Schedule<Kernel>) -> Vec<bool> {
             matches!(result, Buffer::Working(index) if schedule.storage.working[index].home == Home::Arena);
         let rounds_earlier =
             step.sink.expression.terms.iter().any(|(term, _)| matches!(term, Term::Apply(Function::Cast, _)));
-        *is_watched = !step.fills_constant()
-            && !(is_layer(step)
-                && stays_inside
-                && !rounds_earlier
-                && is_noticed_later.get(&result) == Some(&true));
+        let is_left_to_readers =
+            is_layer(step) && stays_inside && !rounds_earlier && is_noticed_later.get(&result) == Some(&true);
+        *is_watched = !(step.fills_constant() || is_left_to_readers || only_moves_or_averages(step));
         for view in step.reads() {
             *is_noticed_later.entry(view.buffer).or_insert(true) &=
                 is_layer(step) && passes_on(step, view.buffer);
         }
     }
     watched
+}
+
+/// Whether each result lies between elements that are FP16 already.
+fn only_moves_or_averages(step: &Step) -> bool {
+    let is_bounded = match &step.work {
+        Kernel::Attention { .. } => true,
+        Kernel::Operator(Op::Resize { interpolation, .. }) => *interpolation != Interpolation::Cubic,
+        Kernel::Operator(op) => op.moves_elements() || matches!(op, Op::Pool { .. }),
+        _ => false,
+    };
+    is_bounded && matches!(step.sink.expression.terms[..], [(Term::Head, DType::F16)])
 }
 
 /// These use the fast check, which does not ask where an infinity came from.

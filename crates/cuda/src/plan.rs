@@ -1,23 +1,23 @@
 //! A segment's steps and memory, for all the input sizes that give it the same structure. This needs no GPU.
 
-use umiak_gpu::Properties;
 use umiak_ir::interpreter::Segment;
-use umiak_ir::{Graph, Node, Op, Result};
+use umiak_ir::{DType, Graph, Node, Op, Result};
 use umiak_schedule::{
-    Arena, Formulas, Region, Schedule, Sizes, fuse, lay_out, merge_projections, trace,
+    Arena, Formulas, Region, Schedule, Sizes, fuse, lay_out, merge_projections, pad_inner_channels, trace,
     untranspose_convolutions,
 };
 
 use crate::overflow::watched_steps;
 use crate::select::{has_fused_attention, select};
-use crate::step::Kernel;
+use crate::step::{Kernel, Target, alignment};
 
 /// The rewrites that this back end wants, which come before the graph is cut.
 pub fn prepare(graph: &Graph) -> Result<Graph> {
     let is_kept = |graph: &Graph, node: &Node| {
         !matches!(node.op, Op::Attention { .. }) || has_fused_attention(graph, node)
     };
-    merge_projections(untranspose_convolutions(umiak_passes::decompose(graph, &is_kept)?)?)
+    let graph = untranspose_convolutions(umiak_passes::decompose(graph, &is_kept)?)?;
+    merge_projections(pad_inner_channels(graph, alignment(DType::F16))?)
 }
 
 pub struct Plan {
@@ -30,10 +30,10 @@ pub struct Plan {
 
 impl Plan {
     /// `sizes` holds what enters the segment, and gets the values of the plan's sizes.
-    pub fn new(graph: &Graph, segment: &Segment, sizes: &mut Sizes, gpu: Properties) -> Result<Self> {
+    pub fn new(graph: &Graph, segment: &Segment, sizes: &mut Sizes, target: Target) -> Result<Self> {
         let ((schedule, arena), formulas) = trace(sizes, || {
             let region = Region::new(graph, segment)?;
-            let schedule = select(lay_out(&region, &fuse(&region))?, gpu)?;
+            let schedule = select(lay_out(&region, &fuse(&region))?, target)?;
             let arena = Arena::place(&schedule);
             Ok((schedule, arena))
         })?;

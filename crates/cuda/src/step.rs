@@ -2,8 +2,25 @@
 
 use std::fmt;
 
+use umiak_gpu::Properties;
 use umiak_ir::{DType, Op, Window};
 use umiak_schedule::{Size, Sizes, Task, View, pads};
+
+/// What kernels are made for.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub gpu: Properties,
+    /// Whether they report an FP16 result that is out of range.
+    pub checks_overflow: bool,
+    /// Whether each result is summed in an order that does not depend on how many others there are.
+    pub is_batch_invariant: bool,
+}
+
+impl Target {
+    pub fn new(gpu: Properties) -> Self {
+        Self { gpu, checks_overflow: true, is_batch_invariant: false }
+    }
+}
 
 pub type Step = Task<Kernel>;
 
@@ -81,6 +98,8 @@ pub struct Gemm {
     pub batches_are_columns: bool,
     /// Present if Hopper's kernel can do it.
     pub tma: Option<Tma>,
+    /// Whether it keeps to the variants that all give the same bits.
+    pub has_one_order: bool,
     /// Multiply-adds for each result, without padding.
     pub products_per_result: Size,
 }

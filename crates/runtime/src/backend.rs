@@ -23,6 +23,8 @@ pub struct Settings {
     pub may_store_weights: bool,
     /// Whether a back end that [can](Backend::reports_overflow) should fail a run in which FP16 overflows.
     pub checks_overflow: bool,
+    /// Whether to give up some speed for being [batch-invariant](Executable::is_batch_invariant), if the back end can.
+    pub prefers_batch_invariance: bool,
 }
 
 impl Settings {
@@ -71,6 +73,11 @@ pub trait Executable: Send + Sync {
     /// How many contexts may exist at once. Further callers wait.
     fn most_contexts(&self) -> usize {
         threads::available().max(4)
+    }
+
+    /// Whether the bits of a row that depends on no other are the same in a batch of any size.
+    fn is_batch_invariant(&self) -> bool {
+        false
     }
 
     /// The GPU whose tensors it takes and gives.

@@ -35,7 +35,7 @@ backends! {
     #[default]
     Cpu = "cpu", umiak_cpu::Cpu::DEFAULT, Some("cpu");
     /// Umiak's own kernels on an NVIDIA GPU
-    Cuda = "cuda", crate::cuda_adapter::Cuda::DEFAULT, Some("cuda");
+    Cuda = "cuda", umiak_cuda::Cuda::DEFAULT, Some("cuda");
     /// The ONNX output, in ONNX Runtime's CPU provider
     OnnxRuntime = "onnxruntime", umiak_onnx::OnnxRuntime, Some("onnx");
     /// A TensorRT engine

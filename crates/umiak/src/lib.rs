@@ -42,7 +42,6 @@ mod bench;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod cuda_adapter;
 mod dtype;
 mod engine;
 mod inspect;

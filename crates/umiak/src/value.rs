@@ -148,10 +148,8 @@ impl<'a> Buffer<'a> {
     /// the buffer lives.
     pub unsafe fn on_device(dtype: DType, address: u64, bytes: usize, device: usize) -> Self {
         // SAFETY: the caller vouches for the same.
-        Self {
-            dtype,
-            memory: umiak_runtime::Buffer::Device(unsafe { DeviceBuffer::new(address, bytes, device) }),
-        }
+        let buffer = unsafe { DeviceBuffer::new(address, bytes, device) };
+        Self { dtype, memory: umiak_runtime::Buffer::Device(buffer) }
     }
 }
 

@@ -13,21 +13,12 @@ mod reductions;
 mod sampling;
 mod selection;
 
-use umiak_gpu::Properties;
 use umiak_ir::{Op, Result};
 
 use crate::launch::Launch;
-use crate::step::{Kernel, Step};
+use crate::step::{Kernel, Step, Target};
 use crate::variants::Variant;
 use emitter::Emitter;
-
-/// What kernels are written for.
-#[derive(Clone, Copy, Debug)]
-pub struct Target {
-    pub gpu: Properties,
-    /// Whether they report an FP16 result that is out of range.
-    pub checks_overflow: bool,
-}
 
 pub fn emit(step: &Step, variant: Variant, target: Target) -> Result<Launch> {
     let e = Emitter::new(target.checks_overflow);
@@ -49,11 +40,11 @@ pub fn emit(step: &Step, variant: Variant, target: Target) -> Result<Launch> {
         (Kernel::PackFilters(packing), _) => gemm::pack_filters(e, step, packing),
         (Kernel::SampleTaps { window, offset_groups }, _) => sampling::taps(e, step, window, *offset_groups),
         (Kernel::Scatter { op, claims }, _) => indexing::scatter(e, step, op, *claims)?,
-        (Kernel::Operator(op), _) => operator(e, step, op, target.gpu)?,
+        (Kernel::Operator(op), _) => operator(e, step, op, target)?,
     })
 }
 
-fn operator(e: Emitter, step: &Step, op: &Op, gpu: Properties) -> Result<Launch> {
+fn operator(e: Emitter, step: &Step, op: &Op, target: Target) -> Result<Launch> {
     Ok(match op {
         Op::Concat { axis } => moves::concat(e, step, *axis),
         Op::Pad(mode) => moves::pad(e, step, *mode),
@@ -63,8 +54,8 @@ fn operator(e: Emitter, step: &Step, op: &Op, gpu: Properties) -> Result<Launch>
         Op::TopK { axis, largest } => selection::top_k(e, step, *axis, *largest),
         Op::Nms(settings) => selection::nms(e, step, settings),
 
-        Op::Reduce { kind, axes, .. } => reductions::reduce(e, step, *kind, axes, gpu),
-        Op::ArgExtreme { largest, axis, .. } => reductions::arg_extreme(e, step, *largest, *axis, gpu),
+        Op::Reduce { kind, axes, .. } => reductions::reduce(e, step, *kind, axes, target),
+        Op::ArgExtreme { largest, axis, .. } => reductions::arg_extreme(e, step, *largest, *axis, target),
         Op::CumSum { axis, exclusive, reverse } => reductions::cumsum(e, step, *axis, *exclusive, *reverse),
         Op::Softmax { axis } | Op::LogSoftmax { axis } => reductions::softmax(e, step, op, *axis),
         Op::LayerNorm { axis, epsilon } | Op::RmsNorm { axis, epsilon } => {

@@ -1,6 +1,5 @@
 //! Reductions, running sums, softmax and the norms.
 
-use umiak_gpu::Properties;
 use umiak_ir::{DType, Op, Reduction};
 use umiak_schedule::{Expression, Sink, Size, widened};
 
@@ -9,7 +8,7 @@ use super::emitter::{Emitter, at_least_32_bits, templates};
 use super::map::head_type;
 use super::matrix::Matrix;
 use crate::launch::{Grid, Launch};
-use crate::step::{REDUCTION_BLOCKS_PER_MULTIPROCESSOR, Step};
+use crate::step::{REDUCTION_BLOCKS_PER_MULTIPROCESSOR, Step, Target};
 
 /// As in `kernels/reduce.cu`.
 const THREADS: usize = 256;
@@ -20,17 +19,17 @@ const LEAST_LOADS_WHEN_SPLIT: usize = 16;
 /// How many elements of a row one thread of `kernels/rows.cu` keeps in registers.
 const MOST_CACHED: usize = 32;
 
-pub fn reduce(mut e: Emitter, step: &Step, kind: Reduction, axes: &[usize], gpu: Properties) -> Launch {
+pub fn reduce(mut e: Emitter, step: &Step, kind: Reduction, axes: &[usize], target: Target) -> Launch {
     e.flag("FINDS_POSITION", false);
-    reduction(e, step, kind, axes, gpu)
+    reduction(e, step, kind, axes, target)
 }
 
-pub fn arg_extreme(mut e: Emitter, step: &Step, largest: bool, axis: usize, gpu: Properties) -> Launch {
+pub fn arg_extreme(mut e: Emitter, step: &Step, largest: bool, axis: usize, target: Target) -> Launch {
     e.flag("FINDS_POSITION", true);
-    reduction(e, step, if largest { Reduction::Max } else { Reduction::Min }, &[axis], gpu)
+    reduction(e, step, if largest { Reduction::Max } else { Reduction::Min }, &[axis], target)
 }
 
-fn reduction(mut e: Emitter, step: &Step, kind: Reduction, axes: &[usize], gpu: Properties) -> Launch {
+fn reduction(mut e: Emitter, step: &Step, kind: Reduction, axes: &[usize], target: Target) -> Launch {
     let (x, shape) = (step.operands[0].source(), step.operands[0].shape());
     let order = x.order(shape.len());
     let (reduced, kept): (Vec<usize>, Vec<usize>) = order.iter().partition(|axis| axes.contains(axis));
@@ -50,11 +49,16 @@ fn reduction(mut e: Emitter, step: &Step, kind: Reduction, axes: &[usize], gpu: 
         if lanes_are_kept { (lanes, input.row_count()) } else { (1, input.col_count() / lanes) };
     let owners = output.col_count() / results_per_thread;
     // Neighbouring threads read neighbouring vectors, whichever way those run.
-    let side_by_side = if lanes_are_kept { owners.next_power_of_two().min(8) } else { 1.into() };
+    let side_by_side = match (lanes_are_kept, target.is_batch_invariant) {
+        (false, _) => 1.into(),
+        (true, false) => owners.next_power_of_two().min(8),
+        (true, true) => 8.into(),
+    };
     let sharers = (Size::from(THREADS) / side_by_side).min(steps.div_ceil(LEAST_LOADS).next_power_of_two());
     let blocks = owners.div_ceil(Size::from(THREADS) / sharers);
-    let most_blocks = Size::from(REDUCTION_BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors);
+    let most_blocks = Size::from(REDUCTION_BLOCKS_PER_MULTIPROCESSOR * target.gpu.multiprocessors);
     let splits = (most_blocks / blocks).min(steps / (sharers * LEAST_LOADS_WHEN_SPLIT)).max(1);
+    let splits = if target.is_batch_invariant { 1.into() } else { splits };
 
     let (identity, combined) = match kind {
         Reduction::Sum | Reduction::Mean => ("0", "a + b"),

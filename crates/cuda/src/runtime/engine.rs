@@ -18,8 +18,8 @@ use super::loaded_plan::{LoadedPlan, Loader};
 use super::loaded_step::Compiler;
 use super::locks::{lock, read, write};
 use super::workspace::Workspace;
-use crate::emit::Target;
 use crate::plan::Plan;
+use crate::step::Target;
 
 /// For one segment. Most need one, and a few more if sizes may be empty, unaligned or broadcast.
 const MOST_PLANS: usize = 32;
@@ -29,6 +29,7 @@ pub struct Options {
     /// For compiling, and for copies to and from the host.
     pub threads: usize,
     pub checks_overflow: bool,
+    pub is_batch_invariant: bool,
     pub tuning: Tuning,
     /// Where compiled kernels and timed choices are kept, if anywhere.
     pub cache_folder: Option<PathBuf>,
@@ -92,7 +93,11 @@ impl Engine {
             })
         })?;
         let compiler = Compiler {
-            target: Target { gpu: device.properties, checks_overflow: options.checks_overflow },
+            target: Target {
+                gpu: device.properties,
+                checks_overflow: options.checks_overflow,
+                is_batch_invariant: options.is_batch_invariant,
+            },
             tuning: options.tuning,
             kernels: Arc::new(Kernels::new(device, cache.clone(), options.threads)),
             background: Background::new(options.threads),
@@ -132,7 +137,7 @@ impl Engine {
             return Ok(plan);
         }
         let started = Instant::now();
-        let plan = Plan::new(&self.graph, segment, sizes, self.device.properties)?;
+        let plan = Plan::new(&self.graph, segment, sizes, self.compiler.target)?;
         let plan = Arc::new(loader.load(plan, sizes, &self.compiler, &self.choices, workspace)?);
         if self.options.tuning == Tuning::Timed && read(&plans.loaded).is_empty() {
             tune(&plan, sizes, workspace)?;

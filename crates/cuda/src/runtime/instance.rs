@@ -65,7 +65,8 @@ impl Instance {
             self.stand_ins_since = None;
         }
         let is_replay = wants_graph && !chooses_anew && !ports_moved;
-        for (index, step) in self.plan.steps.iter().enumerate().take_while(|_| !is_replay) {
+        let steps_to_visit = if is_replay { &[] } else { &self.plan.steps[..] };
+        for (index, step) in steps_to_visit.iter().enumerate() {
             if chooses_anew || arena_moved || (ports_moved && step.uses_ports) {
                 let variant = if chooses_anew {
                     let wanted = step.wanted(&self.sizes, compiler);
@@ -92,8 +93,8 @@ impl Instance {
         }
         let graph = match &mut self.graph {
             Some(graph) => graph,
-            // SAFETY: each step's arguments were bound for its kernel.
             none => {
+                // SAFETY: each step's arguments were bound for its kernel.
                 none.insert(unsafe { CudaGraph::new(workspace.device, self.steps.iter().map(Bound::call))? })
             }
         };

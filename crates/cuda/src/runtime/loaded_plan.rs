@@ -12,9 +12,8 @@ use super::choices::Choices;
 use super::constants::{Constants, Recipes, Resident};
 use super::loaded_step::{Bound, Compiler, Emitted, LoadedStep};
 use super::workspace::{QueuedWork, Workspace};
-use crate::emit::Target;
 use crate::plan::Plan;
-use crate::step::Step;
+use crate::step::{Step, Target};
 use crate::variants::{Variant, spares, workload};
 
 pub struct LoadedPlan {

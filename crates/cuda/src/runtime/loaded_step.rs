@@ -15,9 +15,9 @@ use super::background::Background;
 use super::choices::Tuning;
 use super::kernels::Kernels;
 use super::locks::{lock, read, write};
-use crate::emit::{Target, emit};
+use crate::emit::emit;
 use crate::launch::Launch;
-use crate::step::Step;
+use crate::step::{Step, Target};
 use crate::variants::{Variant, Workload, best, ranked, workload};
 
 /// What turns steps into kernels on one GPU.

@@ -138,8 +138,8 @@ fn result_tensor(
     // An atomic update of a small element touches its whole word.
     let bytes = (shape.iter().product::<usize>() * dtype.size()).next_multiple_of(4);
     match destination.filter(|to| to.capacity >= bytes && to.address.is_multiple_of(VECTOR_BYTES as u64)) {
-        // SAFETY: it has room for the tensor on this GPU, and the run's caller keeps it valid.
         Some(to) => {
+            // SAFETY: it has room for the tensor on this GPU, and the run's caller keeps it valid.
             Ok(unsafe { DeviceTensor::new(dtype, shape, to.address, workspace.device.ordinal, Arc::new(to)) })
         }
         None => workspace.allocate_tensor(dtype, shape),

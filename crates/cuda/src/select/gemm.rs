@@ -45,7 +45,7 @@ impl Factors {
         if let Some(matrix) = matrix {
             (input, plane) = (matrix, Plane::pointwise([1.into(), shape.rows]));
         }
-        let suits_hopper = selector.gpu.is_hopper() && input.dtype != DType::F32 && batches.is(1);
+        let suits_hopper = selector.target.gpu.is_hopper() && input.dtype != DType::F32 && batches.is(1);
         let gemm = Gemm {
             dtype: input.dtype,
             shape,
@@ -55,6 +55,7 @@ impl Factors {
             input_batch_stride: self.input_batch_stride,
             batches_are_columns: self.batches_are_columns,
             tma: suits_hopper.then(|| tma(&input, &plane)).flatten(),
+            has_one_order: selector.target.is_batch_invariant,
             products_per_result: self.products_per_result,
         };
         let operands = vec![Operand::Stored(input), Operand::Stored(filters)];

@@ -7,16 +7,15 @@ mod others;
 mod product;
 mod selector;
 
-use umiak_gpu::Properties;
 use umiak_ir::{Op, Result, bail};
 use umiak_schedule::{Schedule, Task, Work};
 
-use crate::step::Kernel;
+use crate::step::{Kernel, Target};
 pub use attention::has_fused_attention;
 use selector::Selector;
 
-pub fn select(schedule: Schedule, gpu: Properties) -> Result<Schedule<Kernel>> {
-    let mut selector = Selector::new(schedule.storage, gpu);
+pub fn select(schedule: Schedule, target: Target) -> Result<Schedule<Kernel>> {
+    let mut selector = Selector::new(schedule.storage, target);
     for task in schedule.tasks {
         selector.begin(&task);
         add(&mut selector, task.clone()).map_err(|error| task.blame(error))?;

@@ -10,7 +10,7 @@ use crate::step::{Kernel, REDUCTION_BLOCKS_PER_MULTIPROCESSOR};
 const MOST_SHARED_RESULTS: usize = 64;
 
 pub fn reduce(selector: &mut Selector, mut task: Task, op: Op) -> Result<()> {
-    let blocks = REDUCTION_BLOCKS_PER_MULTIPROCESSOR * selector.gpu.multiprocessors;
+    let blocks = REDUCTION_BLOCKS_PER_MULTIPROCESSOR * selector.target.gpu.multiprocessors;
     let partial_results = task.sink.destination.count().min(MOST_SHARED_RESULTS) * blocks;
     // Each takes at most 16 bytes.
     task.others.push(selector.scratch(DType::I64, partial_results * 2));
@@ -48,7 +48,7 @@ pub fn recurrent(selector: &mut Selector, mut task: Task, op: Op) -> Result<()> 
     let [x, w, r] = [0, 1, 2].map(|operand| task.operands[operand].view().clone());
     let (size, gates) = (r.shape[2].pin(), r.shape[1].pin());
     ensure!(
-        (2 * size + gates) as usize * widened(x.dtype).size() <= selector.gpu.shared_bytes,
+        (2 * size + gates) as usize * widened(x.dtype).size() <= selector.target.gpu.shared_bytes,
         Unsupported,
         "a hidden size of {size} is too large for this GPU"
     );

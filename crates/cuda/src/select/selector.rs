@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 
-use umiak_gpu::Properties;
 use umiak_ir::{DType, Origin, Result, ensure};
 use umiak_schedule::{
     Expression, Operand, Output, Schedule, Sink, Size, Storage, Task, View, product, row_major,
 };
 
-use crate::step::{Kernel, Step};
+use crate::step::{Kernel, Step, Target};
 
 /// Kernels index with 32-bit integers, and need some room above the last element.
 const MOST_ELEMENTS: usize = (1 << 31) - (1 << 20);
 
 pub struct Selector {
-    pub gpu: Properties,
+    pub target: Target,
     pub storage: Storage,
     steps: Vec<Step>,
     origins: Vec<Arc<Origin>>,
@@ -31,8 +30,8 @@ fn check_limit(dtype: DType, count: Size) -> Result<()> {
 }
 
 impl Selector {
-    pub fn new(storage: Storage, gpu: Properties) -> Self {
-        Self { gpu, storage, steps: Vec::new(), origins: Vec::new() }
+    pub fn new(storage: Storage, target: Target) -> Self {
+        Self { target, storage, steps: Vec::new(), origins: Vec::new() }
     }
 
     pub fn begin(&mut self, task: &Task) {

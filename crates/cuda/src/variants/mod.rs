@@ -80,8 +80,14 @@ fn estimate(step: &Step, workload: Workload, gpu: Properties, offer: &mut dyn Fn
     match &step.work {
         Kernel::Gemm(gemm) => {
             let size = GemmSize::new(gemm, GemmShape::from_array(workload));
-            hopper::estimate(&size, gpu, |cycles, tiling| offer(cycles, Variant::Hopper(tiling)));
-            warp::estimate(&size, gpu, |cycles, tiling| offer(cycles, Variant::Warps(tiling)));
+            hopper::estimate(&size, gpu, |cycles, tiling| {
+                if !gemm.has_one_order || tiling.splits == 1 {
+                    offer(cycles, Variant::Hopper(tiling));
+                }
+            });
+            if !gemm.has_one_order || gemm.tma.is_none() {
+                warp::estimate(&size, gpu, |cycles, tiling| offer(cycles, Variant::Warps(tiling)));
+            }
         }
         Kernel::Depthwise { plane, lanes: widest } => {
             // Large tiles share the most work, so they come first, unless they would leave the GPU short of threads.

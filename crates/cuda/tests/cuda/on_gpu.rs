@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use umiak_cuda::{Cuda, Tuning, planned_kernels};
 use umiak_gpu::Properties;
 use umiak_ir::*;
-use umiak_runtime::{Buffer, Datum, DeviceBuffer, DeviceTensor, Place, Runner};
+use umiak_runtime::{Buffer, Datum, DeviceBuffer, DeviceTensor, Place, Runner, Settings};
 
 use crate::graphs::{self, Example, window};
 use crate::runners::{runner, runner_of_rank, runner_with};
@@ -333,4 +333,29 @@ fn a_sequence_that_is_longer_than_its_tensor_is_an_error() {
         Ok(())
     });
     assert!(runner(&example.graph).run(&example.inputs).unwrap_err().to_string().contains("index 7"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_batch_invariant_row_has_the_same_bits_in_any_batch() {
+    let example = Example::new(|s| {
+        let x = s.b.input("x", DType::F32, &[None, Some(3), Some(48), Some(96)])?;
+        let y = s.conv(x, 24, window(3, 1, 1, 1), 1)?;
+        let mean = s.b.reduce(Reduction::Mean, y, &[2, 3], true)?;
+        let y = s.b.mul(y, mean)?;
+        let y = s.conv(y, 256, window(3, 8, 1, 1), 1)?;
+        let y = s.residual_block(y)?;
+        s.output("y", y);
+        Ok(())
+    });
+    let mut random = fastrand::Rng::with_seed(8);
+    let pixels: Vec<f32> = (0..3 * 48 * 96).map(|_| random.f32()).collect();
+    let settings = Settings { prefers_batch_invariance: true, ..Settings::default() };
+    for graph in [example.graph.clone(), example.in_half().graph] {
+        let session = Runner::new(&Cuda::DEFAULT, graph, &settings).unwrap();
+        let run =
+            |rows| session.run(&[Tensor::new(&[rows, 3, 48, 96], pixels.repeat(rows))]).unwrap()[0].to_f32s();
+        let alone = run(1);
+        assert!([2, 7, 200].into_iter().all(|rows| run(rows) == alone.repeat(rows)));
+    }
 }

@@ -115,7 +115,7 @@ fn range(b: &mut Builder, op: &PaddleOp) -> Result<Value> {
         .into_iter()
         .flat_map(|name| op.inputs(name))
         .map(|bound| b.dtype(bound))
-        .max();
+        .reduce(DType::promote);
     let dtype = dtype_or(op, given.unwrap_or(DType::I64))?;
     let exact = if dtype == DType::F16 { DType::F32 } else { dtype };
     let bounds = [op.scalar(b, "start", exact)?, op.scalar(b, "end", exact)?, op.scalar(b, "step", exact)?];

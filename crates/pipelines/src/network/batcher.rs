@@ -1,8 +1,8 @@
 //! Runs the samples of all callers in shared batches.
 //!
 //! Kernels are chosen by shape, so a row's last bits may depend on the size of its batch, but not on the other
-//! rows. Each canvas therefore has one batch size, and a batch that is not full gets blank rows. No answer then
-//! depends on who else is calling, and a GPU replays a few recorded graphs.
+//! rows. Unless the back end is batch-invariant, each canvas therefore has one batch size, and a batch that is not
+//! full gets blank rows. No answer then depends on who else is calling.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -60,7 +60,9 @@ impl Network {
         };
         let declared_batch = graph.known_extent(graph.inputs()[0].value, 0);
         let is_padded = graph.inputs().get(1).is_some_and(|port| port.name == "extents");
-        let devices = compiler.compile(graph, Usage { threads, suits_fp16: batching.suits_fp16 })?;
+        let is_batched = batching.pixels > 0 && declared_batch.is_none();
+        let devices =
+            compiler.compile(graph, Usage { threads, suits_fp16: batching.suits_fp16, is_batched })?;
         Ok(Self {
             devices: devices.into_iter().map(Arc::new).collect(),
             batch_pixels: if hardware.gpus > 0 { batching.pixels } else { 0 },
@@ -71,7 +73,7 @@ impl Network {
         })
     }
 
-    /// The size of every batch with this canvas.
+    /// The size of a full batch with this canvas.
     pub fn rows(&self, [width, height]: Size) -> usize {
         self.declared_batch.unwrap_or(self.batch_pixels / (width * height)).max(1)
     }
@@ -113,6 +115,9 @@ impl Drop for Workers {
 }
 
 fn answer(device: &Compiled, batch: &[Waiting], rows: usize, is_padded: bool) {
+    let is_invariant = device.runner().executable().is_batch_invariant();
+    // Powers of two leave the GPU few shapes to record.
+    let rows = if is_invariant { rows.min(batch.len().next_power_of_two()) } else { rows };
     let samples: Vec<_> = batch.iter().map(|waiting| &waiting.sample).collect();
     let run = || -> Result<Vec<Tensor>> {
         let inputs: Vec<_> = stack(&samples, rows, is_padded)?.into_iter().map(Datum::Host).collect();

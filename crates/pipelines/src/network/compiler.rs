@@ -48,4 +48,6 @@ pub struct Usage {
     pub threads: usize,
     /// Whether models of its kind are known to answer as well in FP16.
     pub suits_fp16: bool,
+    /// Whether the samples of several callers share its batches.
+    pub is_batched: bool,
 }

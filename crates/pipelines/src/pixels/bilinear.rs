@@ -72,9 +72,9 @@ fn resize_band(image: &Image, columns: &[Tap], rows: &[Tap], target: &mut [u8]) 
 
 fn resize_row(row: &[u8], columns: &[Tap], target: &mut [i16]) {
     let done = 0;
-    // SAFETY: the processor has AVX2.
     #[cfg(target_arch = "x86_64")]
     let done = if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has AVX2.
         unsafe { avx2::resize_row(row, columns, target) }
     } else {
         done
@@ -89,9 +89,9 @@ fn resize_row(row: &[u8], columns: &[Tap], target: &mut [i16]) {
 
 fn blend_rows(rows: [&[i16]; 2], weights: [i16; 2], target: &mut [u8]) {
     let done = 0;
-    // SAFETY: the processor has AVX2.
     #[cfg(target_arch = "x86_64")]
     let done = if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has AVX2.
         unsafe { avx2::blend_rows(rows, weights, target) }
     } else {
         done

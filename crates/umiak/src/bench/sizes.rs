@@ -9,8 +9,6 @@ use umiak_runtime::Compiled;
 use super::{Latency, host_bytes, milliseconds, timed_run};
 use crate::{TensorInfo, samples};
 
-const REPETITIONS: usize = 3;
-
 /// Each extent of the named input is `least + k * step`, up to `most`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct SizeRange {
@@ -23,8 +21,10 @@ pub(crate) struct SizeRange {
 #[derive(Serialize)]
 pub(crate) struct SizeReport {
     pub calls: usize,
-    /// How much longer a call takes than the fastest of its next repetitions, of which the last replays a CUDA graph.
+    /// How much longer a call takes than its immediate repetition.
     pub extra: Latency,
+    /// The same over the call's fourth run, by when a GPU replays it as a CUDA graph.
+    pub extra_over_replay: Latency,
     pub most_extra_ms: f64,
     /// Memory in use after each tenth of the calls.
     pub host_bytes: Vec<u64>,
@@ -74,15 +74,20 @@ pub(super) fn measure(
 ) -> Result<SizeReport> {
     let mut shapes: Vec<_> = inputs.iter().map(|input| input.shape().to_vec()).collect();
     let (mut extras, mut host, mut device) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut extras_over_replay, mut previous) = (Vec::new(), inputs.to_vec());
     for call in 1..=calls {
         for &(position, range) in varied {
             // Inputs with equal ranges draw equal sizes, as tokens and their mask must.
             shapes[position] = range.draw(&mut fastrand::Rng::with_seed(call as u64));
         }
         let inputs = samples::with_shapes(graph, &shapes, 0)?;
-        let first = timed_run(compiled, &inputs)?;
-        let again = (0..REPETITIONS).map(|_| timed_run(compiled, &inputs)).collect::<Result<Vec<_>>>()?;
-        extras.push(first.saturating_sub(again.into_iter().min().unwrap_or(first)));
+        // Making up the inputs has cooled the caches and let threads fall asleep, which is no cost of their size.
+        timed_run(compiled, &previous)?;
+        let times = (0..4).map(|_| timed_run(compiled, &inputs)).collect::<Result<Vec<_>>>()?;
+        log::debug!("call {call} of {shapes:?} and its repetitions took {times:.2?}");
+        extras.push(times[0].saturating_sub(times[1]));
+        extras_over_replay.push(times[0].saturating_sub(times[3]));
+        previous = inputs;
         if call.is_multiple_of(calls.div_ceil(10)) {
             host.extend(host_bytes("VmRSS"));
             device.extend(compiled.runner().executable().device_memory()?.map(|memory| memory.now));
@@ -92,6 +97,7 @@ pub(super) fn measure(
     Ok(SizeReport {
         calls,
         extra: Latency::of(extras),
+        extra_over_replay: Latency::of(extras_over_replay),
         most_extra_ms,
         host_bytes: host,
         device_bytes: device,

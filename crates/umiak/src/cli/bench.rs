@@ -141,8 +141,8 @@ fn size_rows(sizes: &SizeReport) -> [(&'static str, Option<String>); 3] {
         (!bytes.is_empty()).then(|| bytes.iter().copied().map(byte_size).collect::<Vec<_>>().join(", "))
     };
     let extra = format!(
-        "median {:.1} ms, at most {:.1} ms, {} calls",
-        sizes.extra.median_ms, sizes.most_extra_ms, sizes.calls
+        "median {:.2} ms ({:.2} over a replay), at most {:.1} ms, {} calls",
+        sizes.extra.median_ms, sizes.extra_over_replay.median_ms, sizes.most_extra_ms, sizes.calls
     );
     [
         ("extra for a new size", Some(extra)),

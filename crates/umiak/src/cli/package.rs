@@ -55,7 +55,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         max_batch_size: arguments.max_batch_size.into(),
         sources: [model.engine_sources(&engine), arguments.compile.files(&model)].concat(),
         runtime: match arguments.backend {
-            TritonBackend::Onnxruntime => Runtime::OnnxRuntime,
+            TritonBackend::Onnxruntime => Runtime::Onnx,
             TritonBackend::OnnxruntimeTensorrt => Runtime::Accelerated(engine),
             TritonBackend::Tensorrt => Runtime::TensorRt(engine),
         },

@@ -70,7 +70,13 @@ impl Compiler for BackendCompiler<'_> {
         let half = self.computes_in_fp16(usage.suits_fp16).then(HalfOptions::default);
         let start = |&device: &usize| {
             let threads = NonZeroUsize::new(usage.threads);
-            let settings = Settings { device, threads, may_store_weights: true, ..Settings::default() };
+            let settings = Settings {
+                device,
+                threads,
+                may_store_weights: true,
+                prefers_batch_invariance: usage.is_batched,
+                ..Settings::default()
+            };
             Compiled::new(self.backend.implementation(), graph.clone(), half.as_ref(), &settings)
         };
         self.devices.iter().map(start).collect()

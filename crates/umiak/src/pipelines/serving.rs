@@ -95,7 +95,7 @@ fn gpu_probe(compiler: &BackendCompiler) -> Result<Probe> {
     let x = b.input("x", DType::F32, &[Some(4)])?;
     let doubled = b.add(x, x)?;
     b.output("doubled", doubled);
-    let devices = compiler.compile(b.finish(), Usage { threads: 1, suits_fp16: false })?;
+    let devices = compiler.compile(b.finish(), Usage { threads: 1, suits_fp16: false, is_batched: false })?;
     let probe = move || {
         let ones = [umiak_ir::Tensor::vector(&[1.0f32; 4]).into()];
         devices.iter().try_for_each(|device| device.run_to(&ones, Place::Host).map(drop))

@@ -17,7 +17,7 @@ use crate::{Engine, EngineOptions, Model, Onnx, OnnxOptions, Options, Target};
 
 /// What Triton runs the model with.
 pub(crate) enum Runtime {
-    OnnxRuntime,
+    Onnx,
     /// ONNX Runtime, which hands TensorRT what that can build.
     Accelerated(EngineOptions),
     TensorRt(EngineOptions),
@@ -48,7 +48,7 @@ impl Model {
         ensure!(is_plain, Input, "`{name}` cannot name a folder in the repository; give another --name");
         let folder = repository.join(name);
         let (platform, file_name) = match package.runtime {
-            Runtime::OnnxRuntime | Runtime::Accelerated(_) => ("onnxruntime_onnx", "model.onnx"),
+            Runtime::Onnx | Runtime::Accelerated(_) => ("onnxruntime_onnx", "model.onnx"),
             Runtime::TensorRt(_) => ("tensorrt_plan", "model.plan"),
         };
         let (config_path, model_path) = (folder.join("config.pbtxt"), folder.join("1").join(file_name));
@@ -56,12 +56,12 @@ impl Model {
         refuse_to_overwrite(&model_path, &package.sources)?;
 
         let (graph, max_batch_size, product) = match &package.runtime {
-            Runtime::OnnxRuntime => self.for_onnx_runtime(options, package.max_batch_size)?,
+            Runtime::Onnx => self.for_onnx_runtime(options, package.max_batch_size)?,
             Runtime::Accelerated(engine) => self.for_accelerator(options, engine, package.max_batch_size)?,
             Runtime::TensorRt(engine) => self.for_tensorrt(options, engine, package.max_batch_size)?,
         };
         let shape_inputs = match &package.runtime {
-            Runtime::OnnxRuntime | Runtime::Accelerated(_) => Vec::new(),
+            Runtime::Onnx | Runtime::Accelerated(_) => Vec::new(),
             Runtime::TensorRt(engine) => engine.values.iter().map(|range| &range.name).collect(),
         };
         let mut generated = config::text(name, platform, max_batch_size, &graph, &shape_inputs);
