@@ -6,12 +6,13 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from umiak import _native
 from umiak._errors import Error, InputError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 ImageSource = Any
 """A path, the bytes of a file, a Pillow image, or a uint8 array that is grey or BGR, as in OpenCV."""
@@ -38,7 +39,10 @@ def is_one_source(given: object) -> bool:
     return is_file or hasattr(given, "__array_interface__") or not isinstance(given, Iterable)
 
 
-def _array_page(array: np.ndarray, limits: Limits) -> Page:
+def _array_page(source: ImageSource, limits: Limits) -> Page:
+    import numpy as np  # only now, so that importing Umiak stays quick
+
+    array = np.asarray(source)
     if array.ndim == 2 or (array.ndim == 3 and array.shape[2] == 1):
         array = np.dstack([array] * 3)
     if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3:
@@ -68,7 +72,7 @@ def pages(source: ImageSource, limits: Limits) -> list[Page]:
     elif hasattr(source, "getexif"):
         document = _native.Document.from_bytes(_as_file(source), limits.pixels, limits.pages)
     else:
-        return [_array_page(np.asarray(source), limits)]
+        return [_array_page(source, limits)]
     return [
         Page(document, width * height, path, index if document.is_paged() else None)
         for index, (width, height) in enumerate(document.page_sizes())
@@ -100,4 +104,4 @@ def read_image(source: ImageSource, page: int = 0) -> np.ndarray:
     if not 0 <= page < len(found):
         raise InputError(f"there is no page with the index {page} among {len(found)}")
     content = found[page].content
-    return content if isinstance(content, np.ndarray) else content.decode(page)
+    return content.decode(page) if isinstance(content, _native.Document) else content

@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from umiak import _images, _native
 from umiak._errors import Error
 from umiak._images import ImageSource, Limits, Page
 from umiak._types import StrPath
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 Answer = dict[str, Any]
 """PaddleX's fields, with `input_path` and `page_index`, and `drawing` if that was asked for."""
@@ -39,6 +39,8 @@ class _Pipeline:
         return self._native.backend()
 
     def _checked(self, settings: Mapping[str, Any]) -> str:
+        import numpy as np  # only now, so that importing Umiak stays quick
+
         text = json.dumps(settings, default=lambda value: np.asarray(value).tolist())
         self._native.check(text)
         return text
@@ -67,6 +69,7 @@ class _Pipeline:
 
     def _outcomes(self, pages: Iterable[Page | Error], settings: str, draw: bool) -> Iterator[Future[Answer]]:
         """Starts pages ahead of their reader, as far as keeps the machine busy."""
+        from concurrent.futures import ThreadPoolExecutor  # only now, as it imports `logging`
 
         def answer(page: Page | Error) -> Answer:
             if isinstance(page, Error):
@@ -78,7 +81,7 @@ class _Pipeline:
         threads = ThreadPoolExecutor(concurrency, "umiak")
         try:
             for page in pages:
-                if isinstance(page, Page) and isinstance(page.content, np.ndarray):
+                if isinstance(page, Page) and not isinstance(page.content, _native.Document):
                     # A video reader may fill the same array with its next frame.
                     page = Page(page.content.copy(), page.pixels)
                 in_hand.append((page.pixels if isinstance(page, Page) else 0, threads.submit(answer, page)))

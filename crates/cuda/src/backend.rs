@@ -19,13 +19,12 @@ pub struct Cuda {
     pub tuning: Option<Tuning>,
     /// Replaces the user's cache folder for compiled kernels and timed choices.
     pub cache_folder: Option<PathBuf>,
-    /// How many kernel launches one context keeps ready, over all the input sizes that it has seen. Each takes
-    /// about 8 KiB.
-    pub most_bound_steps: usize,
+    /// The bound on what one context keeps ready for the input sizes that it has seen.
+    pub most_instance_bytes: usize,
 }
 
 impl Cuda {
-    pub const DEFAULT: Self = Self { tuning: None, cache_folder: None, most_bound_steps: 16 << 10 };
+    pub const DEFAULT: Self = Self { tuning: None, cache_folder: None, most_instance_bytes: 128 << 20 };
 }
 
 impl Backend for Cuda {
@@ -53,7 +52,7 @@ impl Backend for Cuda {
             is_batch_invariant: settings.prefers_batch_invariance,
             tuning: self.tuning.unwrap_or(if settings.tune { Tuning::Timed } else { Tuning::Estimated }),
             cache_folder: self.cache_folder.clone().or_else(users_folder),
-            most_bound_steps: self.most_bound_steps,
+            most_instance_bytes: self.most_instance_bytes,
         };
         Ok(Arc::new(Engine::new(prepare(&graph)?, options)?))
     }

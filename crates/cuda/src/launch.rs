@@ -1,8 +1,9 @@
 //! A kernel's source, and its arguments as far as they are known before a run.
 
 use std::hash::{Hash, Hasher};
+use std::sync::OnceLock;
 
-use umiak_gpu::{Geometry, TensorMap, Windows};
+use umiak_gpu::{Geometry, TENSOR_MAP_BYTES, TensorMap, Windows};
 use umiak_ir::DType;
 use umiak_schedule::{Buffer, Size, Sizes, View};
 
@@ -156,6 +157,8 @@ pub struct TensorMapPlan {
     pub tile_rows: usize,
     /// The leading pads, last corner and strides of a convolution, each as `[y, x]`.
     pub windows: Option<([Size; 2], [Size; 2], [usize; 2])>,
+    /// The map of a weight is the same at every size, so it is encoded once.
+    pub encoded: OnceLock<[u8; TENSOR_MAP_BYTES]>,
 }
 
 impl TensorMapPlan {

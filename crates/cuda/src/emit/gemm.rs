@@ -1,5 +1,7 @@
 //! The two GEMM kernels, and those that prepare their operands.
 
+use std::sync::OnceLock;
+
 use umiak_gpu::Properties;
 use umiak_ir::{DType, Result};
 use umiak_schedule::Size;
@@ -87,9 +89,21 @@ pub fn hopper(
         (input.clone(), Some((gemm.plane.before, tma.last_corner, gemm.plane.strides)))
     };
     let tile_row_bytes = tma.slab_bytes;
-    e.tensor_map("input_map", TensorMapPlan { view, tile_row_bytes, tile_rows: tiling.rows(), windows });
+    e.tensor_map(
+        "input_map",
+        TensorMapPlan { view, tile_row_bytes, tile_rows: tiling.rows(), windows, encoded: OnceLock::new() },
+    );
     let view = filters.permuted(&[1, 2]);
-    e.tensor_map("filter_map", TensorMapPlan { view, tile_row_bytes, tile_rows: tiling.cols, windows: None });
+    e.tensor_map(
+        "filter_map",
+        TensorMapPlan {
+            view,
+            tile_row_bytes,
+            tile_rows: tiling.cols,
+            windows: None,
+            encoded: OnceLock::new(),
+        },
+    );
     e.int("tiles", tiles)
         .divisor("tiles_n", tiles_across)
         .int("stages", stages)

@@ -35,9 +35,16 @@ impl Arguments {
             let mut fill = |bytes: &[u8]| params[*offset..][..bytes.len()].copy_from_slice(bytes);
             match pointer {
                 Pointer::Data(place) => fill(&address(place).to_le_bytes()),
-                Pointer::TensorMap(place, map) => {
-                    fill(&map.at(sizes).encode(&site.workspace.device, address(place))?)
-                }
+                Pointer::TensorMap(place, map) => match map.encoded.get() {
+                    Some(encoded) => fill(encoded),
+                    None => {
+                        let encoded = map.at(sizes).encode(&site.workspace.device, address(place))?;
+                        if map.view.is_constant() && map.view.is_fixed() && map.windows.is_none() {
+                            map.encoded.get_or_init(|| encoded);
+                        }
+                        fill(&encoded);
+                    }
+                },
                 Pointer::Check => {
                     fill([site.workspace.fault(), site.step_number].map(u64::to_le_bytes).as_flattened())
                 }

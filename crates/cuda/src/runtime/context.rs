@@ -10,7 +10,8 @@ use umiak_ir::{Result, Tensor};
 use umiak_runtime::{Buffer, Context, Datum, DeviceBuffer, Place, ProfiledStep, check_capacities};
 
 use super::engine::{Engine, Stage};
-use super::run::{Destination, Instances, Profile, Run};
+use super::instances::Instances;
+use super::run::{Destination, Profile, Run};
 use super::workspace::Workspace;
 
 pub struct CudaContext {
@@ -28,7 +29,7 @@ impl CudaContext {
     pub fn new(engine: Arc<Engine>) -> Result<Self> {
         let _entered = engine.device.enter()?;
         let workspace = Workspace::new(engine.device, engine.pool().clone(), engine.options.threads)?;
-        Ok(Self { instances: Instances::new(engine.options.most_bound_steps), workspace, engine })
+        Ok(Self { instances: Instances::new(engine.options.most_instance_bytes), workspace, engine })
     }
 
     /// Waits for what `work` queues, also when it fails. With `has_foreign_memory`, that comes after other

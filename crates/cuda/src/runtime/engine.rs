@@ -33,7 +33,7 @@ pub struct Options {
     pub tuning: Tuning,
     /// Where compiled kernels and timed choices are kept, if anywhere.
     pub cache_folder: Option<PathBuf>,
-    pub most_bound_steps: usize,
+    pub most_instance_bytes: usize,
 }
 
 pub enum Stage {

@@ -12,6 +12,8 @@ use super::workspace::Workspace;
 
 /// Building a graph costs about as much as it saves in this many runs, which a size that seldom recurs never repays.
 const RUNS_BEFORE_GRAPH: usize = 2;
+const BYTES_PER_STEP: usize = 1 << 10;
+const BYTES_PER_GRAPH_NODE: usize = 8 << 10;
 
 pub struct Instance {
     pub plan: Arc<LoadedPlan>,
@@ -47,8 +49,9 @@ impl Instance {
         &self.frame
     }
 
-    pub fn steps(&self) -> &[Bound] {
-        &self.steps
+    /// Roughly how much host memory it takes.
+    pub fn bytes(&self) -> usize {
+        (self.steps.len() + 1) * if self.graph.is_some() { BYTES_PER_GRAPH_NODE } else { BYTES_PER_STEP }
     }
 
     /// Queues all steps. If this fails, the instance must be dropped.

@@ -7,7 +7,7 @@
 //! | `kernels`, `background` | Compiled kernels, and the threads that compile while stand-ins run |
 //! | `constants`, `choices` | Weights on the GPU, and the variants that timing has chosen |
 //! | `loaded_step`, `loaded_plan` | A plan whose kernels and weights are on the GPU |
-//! | `instance`, `timing` | A plan bound to one size, and its CUDA graph; timing its steps |
+//! | `instance`, `instances`, `timing` | A plan bound to one size, with its CUDA graph; a cache of those; timing steps |
 //! | `engine` | All that contexts share |
 //! | `run`, `context` | One caller's runs |
 
@@ -18,6 +18,7 @@ mod constants;
 mod context;
 mod engine;
 mod instance;
+mod instances;
 mod kernels;
 mod loaded_plan;
 mod loaded_step;

@@ -3,62 +3,21 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use lru::LruCache;
 use rustc_hash::FxHashMap;
 use umiak_ir::interpreter::{Machine, Segment};
-use umiak_ir::{DType, ErrorKind, Node, NodeId, Result, Tensor, Value, evaluate_op};
+use umiak_ir::{DType, ErrorKind, Node, Result, Tensor, Value, evaluate_op};
 use umiak_runtime::{Datum, DeviceMemory, DeviceTensor, ProfiledStep};
 use umiak_schedule::{Output, Sizes, runs_on_host};
 
 use super::engine::{Engine, Plans, Stage};
 use super::instance::Instance;
+use super::instances::{Instances, Key};
 use super::loaded_plan::{Frame, LoadedPlan, Placed};
 use super::timing;
 use super::workspace::{VECTOR_BYTES, Workspace};
 
 /// Inputs up to this size stay on the host until a kernel needs them, since they may be sizes or conditions.
 const SMALL_BYTES: usize = 512;
-
-/// A segment's first node, and the extents of its inputs.
-type Key = (NodeId, Vec<usize>);
-
-/// A context's instances, within a bound on their steps. Those used longest ago go first.
-pub struct Instances {
-    by_key: LruCache<Key, Instance>,
-    steps: usize,
-    most_steps: usize,
-}
-
-impl Instances {
-    pub fn new(most_steps: usize) -> Self {
-        Self { by_key: LruCache::unbounded(), steps: 0, most_steps }
-    }
-
-    fn weight(instance: &Instance) -> usize {
-        instance.steps().len() + 1
-    }
-
-    fn take(&mut self, key: &Key) -> Option<Instance> {
-        let instance = self.by_key.pop(key)?;
-        self.steps -= Self::weight(&instance);
-        Some(instance)
-    }
-
-    fn put(&mut self, key: Key, instance: Instance) {
-        self.steps += Self::weight(&instance);
-        while self.steps > self.most_steps
-            && let Some((_, oldest)) = self.by_key.pop_lru()
-        {
-            self.steps -= Self::weight(&oldest);
-        }
-        self.by_key.put(key, instance);
-    }
-
-    pub fn take_latest(&mut self) -> Option<Instance> {
-        let key = self.by_key.peek_mru()?.0.clone();
-        self.take(&key)
-    }
-}
 
 /// The caller's GPU memory for a result.
 #[derive(Clone, Copy)]

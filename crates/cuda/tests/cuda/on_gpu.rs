@@ -127,8 +127,10 @@ fn random_image(random: &mut fastrand::Rng) -> [Tensor; 1] {
 #[ignore = "needs a GPU"]
 fn threads_share_a_session_whose_sizes_keep_being_evicted() {
     let graph = any_size_network();
-    let session =
-        runner_with(&Cuda { most_bound_steps: 12, tuning: Some(Tuning::Timed), ..Cuda::DEFAULT }, &graph);
+    let session = runner_with(
+        &Cuda { most_instance_bytes: 100 << 10, tuning: Some(Tuning::Timed), ..Cuda::DEFAULT },
+        &graph,
+    );
     std::thread::scope(|scope| {
         for seed in 0..4 {
             let (session, graph, mut random) = (&session, &graph, fastrand::Rng::with_seed(seed / 2));

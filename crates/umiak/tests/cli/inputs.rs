@@ -73,8 +73,9 @@ fn inputs_that_are_too_large_are_not_made_up() {
     for command in ["verify", "bench"] {
         sandbox.line(&format!("{command} MODEL --input-shape image=4000x1x4000x4000")).fails(1, &["2^30"]);
     }
+    // Packaging proves the rows independent without running anything.
     let package = sandbox.line("package MODEL -o models --input-shape image=?x1x100000x100000").succeeds();
-    assert!(package.stderr.contains("2^30") && package.stderr.contains("no batching"), "{}", package.stderr);
+    assert!(package.stderr.contains("with batches"), "{}", package.stderr);
 }
 
 /// A sandbox with `lookup.json`, which computes `table[abs(ids)]`, and the table 10, 20, 30.
