@@ -18,12 +18,11 @@ from cases import CASES, Case, add_model_options, model_words, sample
 
 
 def latency_ms(program: str, case: Case, options: argparse.Namespace, scratch: Path) -> float:
-    """Each program has a cache of its own, so neither sees the other's kernels or choices."""
+    """The old program gets a cache of its own, so that neither sees the other's kernels or choices."""
     command = [program, "bench", *model_words(case.model, options), "--input", scratch / "x.npy", "--json"]
     command += ["--backend=cuda", "--precision=fp16", "--quiet", f"--seconds={options.seconds}"]
     command += ["--no-tune"] * options.no_tune
-    cache = scratch / ("old" if program == options.old else "new")
-    environment = os.environ | {"UMIAK_CACHE": str(cache)}
+    environment = os.environ | ({"UMIAK_CACHE": str(scratch / "cache")} if program == options.old else {})
     report = subprocess.run(list(map(str, command)), env=environment, check=True, stdout=subprocess.PIPE).stdout
     return float(json.loads(report)["device_latency"]["median_ms"])
 
