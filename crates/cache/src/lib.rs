@@ -62,10 +62,6 @@ impl Cache {
         Self { folder, setting: digest(&setting), limit_bytes: limit_bytes(), room: Arc::default() }
     }
 
-    pub fn keeps_entries(&self) -> bool {
-        self.folder.is_some() && self.limit_bytes > 0
-    }
-
     fn name(&self, key: &(impl Hash + ?Sized)) -> String {
         format!("{:0KEY_DIGITS$x}", digest(&(self.setting, key)))
     }
