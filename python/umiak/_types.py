@@ -38,10 +38,10 @@ class Options(TypedDict, total=False):
     """Cuts the graph at these values."""
     custom_ops: Mapping[str, str]
     """Passes Paddle operators through to ONNX, as in `{"my_op": "com.example.MyOp"}`."""
-    precision: Literal["fp32", "fp16"]
+    precision: Literal["fp32", "fp16", "bf16"]
     """The type to compute in. Inputs and outputs keep theirs."""
     keep_fp32: Sequence[str]
-    """With FP16, patterns for the operator types or output names that stay in FP32."""
+    """With FP16 or BF16, patterns for the operator types or output names that stay in FP32."""
     samples: Iterable[Feed]
     """With FP16, inputs on which layers that overflow are found and left in FP32."""
     optimize: bool

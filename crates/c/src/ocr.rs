@@ -46,7 +46,8 @@ fn open(mut models: OcrModels, given: Options) -> Result<Ocr> {
     let precision = |name: String| match name.as_str() {
         "fp32" => Ok(Precision::Fp32),
         "fp16" => Ok(Precision::Fp16),
-        _ => Err(error!(Input, "the precision is fp32 or fp16, not `{name}`")),
+        "bf16" => Ok(Precision::Bf16),
+        _ => Err(error!(Input, "the precision is fp32, fp16 or bf16, not `{name}`")),
     };
     let mut options = PipelineOptions::default();
     options.backend = given.backend.map(backend).transpose()?;

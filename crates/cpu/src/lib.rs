@@ -58,10 +58,11 @@ impl Cpu {
     }
 }
 
-/// Such a graph is for finding out what FP16 does to a model, so each operator must round as the evaluator's does.
-fn computes_in_fp16(graph: &Graph) -> bool {
+/// Such a graph is for finding out what FP16 or BF16 does to a model, so each operator must round as the evaluator's does.
+fn computes_in_16_bits(graph: &Graph) -> bool {
     let values = graph.all_nodes().into_iter().flat_map(|node| node.inputs.iter().chain(&node.outputs));
     values.into_iter().any(|&value| graph.dtype(value) == DType::F16)
+        || umiak_passes::first_in_bf16(graph).is_some()
 }
 
 impl Backend for Cpu {
@@ -75,14 +76,14 @@ impl Backend for Cpu {
 
     fn prepare(&self, graph: Graph, settings: &Settings) -> Result<Arc<dyn Executable>> {
         Unsupported::refuse("the CPU back end", &self.unsupported(&graph))?;
-        if computes_in_fp16(&graph) {
+        if computes_in_16_bits(&graph) {
             return Reference.prepare(graph, settings);
         }
         Ok(Arc::new(session::Session::new(rewrites::rewritten(graph)?, self.simd()?, settings)?))
     }
 
     fn schedule(&self, graph: &Graph, settings: &Settings) -> Result<String> {
-        if computes_in_fp16(graph) {
+        if computes_in_16_bits(graph) {
             return Reference.schedule(graph, settings);
         }
         let graph = rewrites::rewritten(graph.clone())?;

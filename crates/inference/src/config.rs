@@ -102,7 +102,7 @@ impl Config {
                 "the precision Int8 needs a quantized model, as Umiak does not calibrate while it runs; \
                  make one with `umiak quantize`"
             ),
-            Precision::Bfloat16 => bail!(Unsupported, "the precision Bfloat16 is not supported; use Half"),
+            Precision::Bfloat16 => options.precision = umiak::Precision::Bf16,
         }
         // Our own kernels take any size at once, where TensorRT first builds an engine.
         match model.session(Backend::Cuda, &options) {

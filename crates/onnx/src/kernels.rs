@@ -39,12 +39,15 @@ fn types(operator: &str, opset: u32) -> Option<&'static [DType]> {
 /// The type in which `operator` has to work on elements of `dtype`: that type itself, else the nearest
 /// wider one, else float32 for float64.
 pub fn working_type(operator: &str, opset: u32, dtype: DType) -> Option<DType> {
+    if dtype == BF16 && !matches!(operator, "Cast" | "Shape") {
+        return Some(F32);
+    }
     let Some(available) = types(operator, opset) else { return Some(dtype) };
     let substitutes: &[DType] = match dtype {
         Bool | I8 | U8 => &[I32, I64, F32],
         I32 => &[I64, F64],
         I64 => &[F64],
-        F16 | F64 => &[F32],
+        F16 | BF16 | F64 => &[F32],
         F32 => &[],
     };
     [dtype].iter().chain(substitutes).copied().find(|candidate| available.contains(candidate))

@@ -70,6 +70,11 @@ pub fn export(graph: &Graph, opset: Opset, target: Target) -> Result<Model> {
         Opset::AtLeast(opset) => (opset.max(lowest), true),
     };
     ensure!(OPSETS.contains(&first), Input, "Umiak writes opsets {lowest} to {highest}, not {first}");
+    ensure!(
+        umiak_passes::first_in_bf16(graph).is_none(),
+        Unsupported,
+        "ONNX output cannot compute in BF16, as ONNX Runtime lacks the kernels; use --precision fp16 or fp32"
+    );
 
     let graph =
         &*if target == Target::OnnxRuntime { empty_operands::guard(graph)? } else { Cow::Borrowed(graph) };

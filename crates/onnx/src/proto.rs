@@ -163,6 +163,7 @@ pub(crate) fn data_type(dtype: DType) -> i32 {
         DType::Bool => 9,
         DType::F16 => 10,
         DType::F64 => 11,
+        DType::BF16 => 16,
     }
 }
 

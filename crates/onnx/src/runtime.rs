@@ -150,6 +150,7 @@ impl Value {
             DType::I32 => ElementType::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32,
             DType::I64 => ElementType::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64,
             DType::F16 => ElementType::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16,
+            DType::BF16 => ElementType::ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16,
             DType::F32 => ElementType::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT,
             DType::F64 => ElementType::ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE,
         };

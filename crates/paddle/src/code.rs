@@ -66,6 +66,10 @@ impl Variable {
             .ok_or_else(|| error!(Model, "the file declares no tensor type for `{}`", self.name))
     }
 
+    pub fn is_bfloat16(&self) -> bool {
+        self.declared.as_ref().is_some_and(|declared| declared.element.is_bfloat16())
+    }
+
     pub fn is_complex(&self) -> bool {
         self.declared.as_ref().is_some_and(|declared| declared.element.is_complex())
     }

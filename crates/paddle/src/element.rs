@@ -36,7 +36,7 @@ const ALL: [ElementType; 12] = [
     row("float64", 6, "t_f64", 8, Some(DType::F64)),
     row("uint8", 20, "t_ui8", 1, Some(DType::U8)),
     row("int8", 21, "t_i8", 1, Some(DType::I8)),
-    row("bfloat16", 22, "t_bf16", 2, None),
+    row("bfloat16", 22, "t_bf16", 2, Some(DType::BF16)),
     row("complex64", 23, "t_c64", 8, None),
     row("complex128", 24, "t_c128", 16, None),
 ];
@@ -56,7 +56,13 @@ impl ElementType {
         ALL.into_iter().find(|element| element.pir_type == kind)
     }
 
+    /// The type that converters compute in, which for bfloat16 is float32.
     pub fn dtype(self) -> Result<DType> {
+        if self.is_bfloat16() { Ok(DType::F32) } else { self.stored() }
+    }
+
+    /// The type of weights, inputs and outputs.
+    pub fn stored(self) -> Result<DType> {
         self.dtype.ok_or_else(|| error!(Unsupported, "element type {self} is not supported"))
     }
 
@@ -71,6 +77,10 @@ impl ElementType {
             "complex128" => Some(DType::F64),
             _ => None,
         }
+    }
+
+    pub fn is_bfloat16(self) -> bool {
+        self.dtype == Some(DType::BF16)
     }
 
     pub fn is_int16(self) -> bool {

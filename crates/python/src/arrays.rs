@@ -47,6 +47,9 @@ impl Elements {
             (b'i', 4) => DType::I32,
             (b'i', 8) => DType::I64,
             (b'f', 2) => DType::F16,
+            // Paddle gives NumPy the bits of bfloat16 as uint16, and `ml_dtypes` adds a type for it.
+            (b'u', 2) => DType::BF16,
+            (b'V', 2) if descriptor.getattr("name")?.eq("bfloat16")? => DType::BF16,
             (b'f', 4) => DType::F32,
             (b'f', 8) => DType::F64,
             _ => return Err(bad_input(format!("`{name}` is {descriptor}, which Umiak lacks"))),
@@ -127,6 +130,7 @@ pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
 struct Owner(Tensor);
 
 /// Writable arrays that share no memory with each other or with the `inputs` of the run that gave the `results`.
+/// NumPy has no bfloat16, so that becomes float32, which holds it exactly.
 pub fn to_arrays<'py>(
     py: Python<'py>,
     results: Vec<Tensor>,
@@ -134,7 +138,10 @@ pub fn to_arrays<'py>(
 ) -> PyResult<Vec<Bound<'py, PyAny>>> {
     let mut taken = inputs.to_vec();
     let mut arrays = Vec::with_capacity(results.len());
-    for result in results {
+    for mut result in results {
+        if result.dtype() == DType::BF16 {
+            result = Tensor::new(result.shape(), &result.values::<f32>()).map_err(exception)?;
+        }
         let memory = addresses(result.bytes());
         let is_own =
             memory.start.is_multiple_of(result.dtype().size()) && !taken.iter().any(|x| overlap(x, &memory));
@@ -148,7 +155,7 @@ pub fn to_arrays<'py>(
     Ok(arrays)
 }
 
-/// A writable copy.
+/// A writable copy. As in Paddle, bfloat16 comes as its bits, in uint16.
 pub fn to_array<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
     let bytes = umiak_ir::copy_bytes(tensor.bytes()).map_err(exception)?;
     lend(py, Tensor::from_bytes(tensor.dtype(), tensor.shape(), bytes).map_err(exception)?)
@@ -161,6 +168,7 @@ fn lend(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     // SAFETY: the bytes stay where they are for as long as their owner, which the array keeps as its base.
     let bytes =
         unsafe { PyArray1::borrow_from_array(&ArrayView1::from(tensor.bytes()), owner.clone().into_any()) };
-    let elements = bytes.call_method1(intern!(py, "view"), (tensor.dtype().name(),))?;
+    let name = if tensor.dtype() == DType::BF16 { "uint16" } else { tensor.dtype().name() };
+    let elements = bytes.call_method1(intern!(py, "view"), (name,))?;
     elements.call_method1(intern!(py, "reshape"), (tensor.shape(),))
 }

@@ -19,7 +19,7 @@ const CUDA_DEVICE: i32 = 2;
 const LEGACY_DEFAULT_STREAM: isize = 1;
 
 /// Each type with its `DLDataTypeCode`.
-const TYPE_CODES: [(DType, u8); 8] = [
+const TYPE_CODES: [(DType, u8); 9] = [
     (DType::I8, 0),
     (DType::I32, 0),
     (DType::I64, 0),
@@ -27,6 +27,7 @@ const TYPE_CODES: [(DType, u8); 8] = [
     (DType::F16, 2),
     (DType::F32, 2),
     (DType::F64, 2),
+    (DType::BF16, 4),
     (DType::Bool, 6),
 ];
 

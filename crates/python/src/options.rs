@@ -69,7 +69,7 @@ impl Options {
     }
 }
 
-fn thread_count(count: i64) -> PyResult<NonZeroUsize> {
+pub fn thread_count(count: i64) -> PyResult<NonZeroUsize> {
     let positive = usize::try_from(count).ok().and_then(NonZeroUsize::new);
     positive.ok_or_else(|| bad_input(format!("threads must be 1 or more, not {count}")))
 }

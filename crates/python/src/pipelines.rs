@@ -1,6 +1,5 @@
 //! OCR, and the other models that answer images.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use numpy::{PyArray1, PyArrayMethods};
@@ -12,7 +11,7 @@ use umiak::{Image, OcrModels, OcrSettings, PipelineOptions, PredictSettings, Pre
 use crate::arrays;
 use crate::host::{bad_input, exception, to_python, work};
 use crate::images::{Source, to_array};
-use crate::options::choice;
+use crate::options::{choice, thread_count};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -20,7 +19,7 @@ struct Running {
     backend: Option<String>,
     precision: Option<String>,
     devices: Vec<usize>,
-    threads: Option<NonZeroUsize>,
+    threads: Option<i64>,
 }
 
 impl Running {
@@ -29,7 +28,7 @@ impl Running {
         options.backend = self.backend.map(|name| choice("backend", &name)).transpose()?;
         options.precision = self.precision.map(|name| choice("precision", &name)).transpose()?;
         options.devices = self.devices;
-        options.threads = self.threads;
+        options.threads = self.threads.map(thread_count).transpose()?;
         options.on_download = Some(umiak::cli::show_download);
         Ok(options)
     }

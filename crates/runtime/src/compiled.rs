@@ -27,7 +27,7 @@ struct Fallback {
 }
 
 impl Compiled {
-    /// Takes a graph in the form that the back end [wants](Backend::wants), and converts it to FP16 if `half` says how.
+    /// Takes a graph in the form that the back end [wants](Backend::wants), and converts it to 16 bits if `half` says how.
     pub fn new(
         backend: &'static dyn Backend,
         graph: Graph,
@@ -37,8 +37,11 @@ impl Compiled {
         let Some(half) = half else {
             return Ok(Self { runner: Runner::new(backend, graph, settings)?, fallback: None });
         };
-        let is_probed = !backend.reports_overflow();
         let mut fast = umiak_passes::to_half(&graph, half)?;
+        if !half.format.can_overflow() {
+            return Self::new(backend, fast, None, settings);
+        }
+        let is_probed = !backend.reports_overflow();
         if is_probed {
             fast = with_probes(&fast)?;
         }

@@ -10,7 +10,7 @@ use crate::view::{View, row_major};
 
 /// The type in which elements of `dtype` are computed with. Operators that share a kernel do not round between them.
 pub fn widened(dtype: DType) -> DType {
-    if dtype == DType::F16 { DType::F32 } else { dtype }
+    if dtype.is_half() { DType::F32 } else { dtype }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

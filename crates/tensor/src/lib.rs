@@ -14,7 +14,7 @@ pub use attributes::*;
 pub use bytes::Bytes;
 pub use dtype::{DType, Element};
 pub use error::{Context, Error, ErrorKind, Result};
-pub use half::f16;
+pub use half::{bf16, f16};
 pub use process::{PerProcess, ProcessBound};
 pub use room::{copy_bytes, ensure_room};
 pub use tensor::{Tensor, element_count};

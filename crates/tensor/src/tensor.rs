@@ -5,8 +5,8 @@ use std::fmt;
 
 use bytemuck::Pod;
 use bytes::Bytes;
-use half::f16;
 use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 
 use crate::{DType, Element, Result, ensure};
 
@@ -36,7 +36,9 @@ impl<T: Pod> AsRef<[u8]> for Owner<T> {
 /// Evaluates `$body` with `$T` as the Rust type that stores `$dtype`.
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_element!(@ $dtype, $T, $body, Bool u8, U8 u8, I8 i8, I32 i32, I64 i64, F16 f16, F32 f32, F64 f64)
+        with_element!(
+            @ $dtype, $T, $body, Bool u8, U8 u8, I8 i8, I32 i32, I64 i64, F16 f16, BF16 bf16, F32 f32, F64 f64
+        )
     };
     (@ $dtype:expr, $T:ident, $body:expr, $($variant:ident $rust:ty),*) => {
         match $dtype {
@@ -177,6 +179,10 @@ impl Tensor {
                 Self::new(&self.shape, halves)
             }
             (DType::F16, DType::F32) => Self::new(&self.shape, self.words::<f16>().to_f32_vec()),
+            (DType::F32, DType::BF16) => {
+                Self::new(&self.shape, self.words().iter().map(|&x| bf16::from_f32(x)).collect())
+            }
+            (DType::BF16, DType::F32) => Self::new(&self.shape, self.words::<bf16>().to_f32_vec()),
             (from, DType::I8 | DType::U8) if from.is_float() => self.cast(DType::I64).cast(to),
             _ => with_element!(to, T => Self::new(&self.shape, self.values::<T>().into_owned())),
         }

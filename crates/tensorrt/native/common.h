@@ -57,7 +57,7 @@ Enum named(std::string const& name, std::initializer_list<std::pair<char const*,
 inline std::map<std::string, DataType> const dataTypes = {
     {"bool", DataType::kBOOL},     {"int8", DataType::kINT8},   {"uint8", DataType::kUINT8},
     {"int32", DataType::kINT32},   {"int64", DataType::kINT64}, {"float16", DataType::kHALF},
-    {"float32", DataType::kFLOAT},
+    {"float32", DataType::kFLOAT}, {"bfloat16", DataType::kBF16},
 };
 
 inline char const* nameOf(DataType type) {

@@ -21,6 +21,8 @@ pub enum DType {
     I64,
     /// IEEE half precision.
     F16,
+    /// bfloat16, the upper half of an `f32`. An input of this type also takes `f32` from the host, and rounds it.
+    BF16,
     /// `f32`
     F32,
     /// `f64`
@@ -28,12 +30,9 @@ pub enum DType {
 }
 
 impl DType {
-    pub(crate) const ALL: [Self; 8] =
-        [Self::Bool, Self::I8, Self::U8, Self::I32, Self::I64, Self::F16, Self::F32, Self::F64];
-
     /// The type that NumPy and Paddle call `name`, such as `float32`.
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|dtype| dtype.name() == name)
+        Stored::ALL.into_iter().find(|dtype| dtype.name() == name).map(Self::of)
     }
 
     /// The name that NumPy and Paddle use.
@@ -54,6 +53,7 @@ impl DType {
             Self::I32 => Stored::I32,
             Self::I64 => Stored::I64,
             Self::F16 => Stored::F16,
+            Self::BF16 => Stored::BF16,
             Self::F32 => Stored::F32,
             Self::F64 => Stored::F64,
         }
@@ -67,6 +67,7 @@ impl DType {
             Stored::I32 => Self::I32,
             Stored::I64 => Self::I64,
             Stored::F16 => Self::F16,
+            Stored::BF16 => Self::BF16,
             Stored::F32 => Self::F32,
             Stored::F64 => Self::F64,
         }

@@ -146,14 +146,17 @@ impl Model {
     }
 
     fn half_options(&self, graph: &Graph, options: &Options) -> Result<Option<HalfOptions>> {
-        if options.precision == Precision::Fp32 {
-            if !options.keep_fp32.is_empty() || !options.samples.is_empty() {
-                log::warn!("layers to keep in FP32 and samples matter only with FP16 precision");
+        if options.precision != Precision::Fp16 && !options.samples.is_empty() {
+            log::warn!("samples matter only with FP16 precision");
+        }
+        let Some(format) = options.precision.half_format() else {
+            if !options.keep_fp32.is_empty() {
+                log::warn!("layers to keep in FP32 matter only with FP16 or BF16 precision");
             }
             return Ok(None);
-        }
+        };
         let samples = Signature::new(self, graph).arrange_samples(&options.samples)?;
-        Ok(Some(HalfOptions { keep_fp32: options.keep_fp32.clone(), samples }))
+        Ok(Some(HalfOptions { format, keep_fp32: options.keep_fp32.clone(), samples }))
     }
 }
 

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use umiak_ir::threads::Threads;
 use umiak_ir::{Graph, Result};
+use umiak_passes::HalfFormat;
 use umiak_runtime::{Settings, Wants};
 
 use crate::{Feed, Uint8Input};
@@ -13,11 +14,23 @@ use crate::{Feed, Uint8Input};
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Precision {
-    /// The model's own types, never TF32
+    /// The model's own types, with bfloat16 widened to FP32; never TF32
     #[default]
     Fp32,
     /// Half precision, except where that would overflow or lose accuracy
     Fp16,
+    /// bfloat16, which has FP32's range but 8 bits of precision, except where that is too few
+    Bf16,
+}
+
+impl Precision {
+    pub(crate) fn half_format(self) -> Option<HalfFormat> {
+        match self {
+            Self::Fp32 => None,
+            Self::Fp16 => Some(HalfFormat::Fp16),
+            Self::Bf16 => Some(HalfFormat::Bf16),
+        }
+    }
 }
 
 /// How to compile a model. Start from `Options::default()` and set fields.
@@ -34,7 +47,7 @@ pub struct Options {
     pub custom_ops: Vec<(String, String)>,
     /// The type to compute in.
     pub precision: Precision,
-    /// With FP16, patterns for the Paddle operator types or output names that stay in FP32.
+    /// With FP16 or BF16, patterns for the Paddle operator types or output names that stay in FP32.
     pub keep_fp32: Vec<String>,
     /// With FP16, inputs on which layers that overflow are found and left in FP32.
     pub samples: Vec<Feed>,

@@ -133,11 +133,16 @@ impl Session {
     /// Checks inputs that are in feed order, and picks what was compiled for their sizes.
     fn dispatch<T>(
         &self,
-        inputs: Vec<Datum>,
+        mut inputs: Vec<Datum>,
         run: impl FnOnce(&Compiled, &[Datum]) -> Result<T>,
     ) -> Result<T> {
         let mut is_as_declared = true;
-        for (input, given) in self.inputs().iter().zip(&inputs) {
+        for (input, given) in self.inputs().iter().zip(&mut inputs) {
+            if let Datum::Host(tensor) = given
+                && let Some(rounded) = input.rounded(tensor)
+            {
+                *tensor = rounded;
+            }
             input.check_kind(DType::of(given.dtype()), given.shape())?;
             is_as_declared &= input.differing_axis(given.shape()).is_none();
         }

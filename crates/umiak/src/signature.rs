@@ -49,10 +49,23 @@ impl TensorInfo {
         self.shape.iter().zip(shape).position(|(wanted, &found)| wanted.is_some_and(|wanted| wanted != found))
     }
 
+    /// NumPy and Rust have no bfloat16, so such an input takes float32 too.
+    pub(crate) fn rounded(&self, given: &umiak_ir::Tensor) -> Option<umiak_ir::Tensor> {
+        (self.dtype == DType::BF16 && DType::of(given.dtype()) == DType::F32)
+            .then(|| given.cast(self.dtype.stored()))
+    }
+
     /// Refuses a tensor of another type or rank.
     pub(crate) fn check_kind(&self, dtype: DType, shape: &[usize]) -> Result<()> {
         let fault = if dtype == DType::U8 && self.dtype.stored().is_float() {
             "its type is wrong; normalise it, or have the model do so with --uint8-input".to_owned()
+        } else if dtype == DType::BF16 && self.dtype != dtype {
+            format!(
+                "its type is wrong (uint16 counts as bfloat16, as in Paddle); convert it to {}",
+                self.dtype
+            )
+        } else if self.dtype == DType::BF16 && self.dtype != dtype {
+            "its type is wrong; convert it to bfloat16 or, on the host, to float32".to_owned()
         } else if dtype != self.dtype {
             format!("its type is wrong; convert it to {}", self.dtype)
         } else if shape.len() != self.shape.len() {
@@ -104,7 +117,8 @@ impl Signature {
     /// Checks named tensors, and gives them in feed order.
     pub fn arrange(&self, feed: &[(impl AsRef<str>, Tensor)]) -> Result<Vec<umiak_ir::Tensor>> {
         let checked = |(input, tensor): (&TensorInfo, &Tensor)| {
-            input.check(tensor.dtype(), tensor.shape()).map(|()| tensor.0.clone())
+            let tensor = input.rounded(&tensor.0).unwrap_or_else(|| tensor.0.clone());
+            input.check(DType::of(tensor.dtype()), tensor.shape()).map(|()| tensor)
         };
         self.inputs.iter().zip(self.in_feed_order(feed)?).map(checked).collect()
     }

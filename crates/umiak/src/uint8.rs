@@ -40,8 +40,8 @@ impl Uint8Input {
     }
 
     fn declare(&self, b: &mut Builder, wanted: Type) -> Result<Value> {
-        let Type { dtype, mut shape } = wanted;
-        ensure!(dtype.is_float(), Input, "it is {dtype}, but only a float input can be given as uint8");
+        let Type { dtype: stored, mut shape } = wanted;
+        ensure!(stored.is_float(), Input, "it is {stored}, but only a float input can be given as uint8");
         let is_sound = self.mean.iter().all(|x| x.is_finite()) && self.std.iter().all(|x| x.is_normal());
         ensure!(is_sound, Input, "its mean and std must be finite, and its std not 0");
         let channels = shape.get(1).map_or(Some(1), |channels| channels.extent());
@@ -57,6 +57,7 @@ impl Uint8Input {
             shape[1..].rotate_left(1);
         }
         let mut x = b.typed_input(&self.name, Type::new(DType::U8, shape))?;
+        let dtype = if stored == DType::BF16 { DType::F32 } else { stored };
         x = b.cast(x, dtype)?;
         if moves_channels {
             x = b.move_axis(x, b.rank(x) - 1, 1)?;
@@ -70,7 +71,8 @@ impl Uint8Input {
         };
         let (mean, std) = (per_channel(&self.mean)?, per_channel(&self.std)?);
         let centred = b.sub(x, mean)?;
-        b.div(centred, std)
+        let normalised = b.div(centred, std)?;
+        b.cast(normalised, stored)
     }
 }
 

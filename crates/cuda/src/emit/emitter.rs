@@ -31,6 +31,7 @@ pub fn stored_type(dtype: DType) -> &'static str {
         DType::I32 => "i32",
         DType::I64 => "i64",
         DType::F16 => "half",
+        DType::BF16 => "bfloat",
         DType::F32 => "float",
         DType::F64 => "double",
     }

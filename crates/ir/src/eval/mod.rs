@@ -23,7 +23,7 @@ pub trait Executor: Send + Sync {
 /// Sees each node as it finishes, with its results, which it may replace. An error ends the run.
 pub type Observer<'a> = dyn FnMut(&Node, &mut [Tensor]) -> Result<()> + 'a;
 
-/// The reference back end. Each float16 operator computes in float32 and rounds its result.
+/// The reference back end. Each float16 or bfloat16 operator computes in float32 and rounds its result.
 pub struct Evaluator {
     graph: Arc<Graph>,
     /// Each node is a segment.

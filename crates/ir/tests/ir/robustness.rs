@@ -26,7 +26,7 @@ impl Draw {
 
     /// Operands from a pattern such as `f4 i1`: a letter for the type, then the rank, or `*` for any.
     fn operands(&mut self, pattern: &str) -> Vec<Tensor> {
-        let float = self.pick(&[DType::F16, DType::F32, DType::F64]);
+        let float = self.pick(&[DType::F16, DType::BF16, DType::F32, DType::F64]);
         let any = self.pick(&[DType::Bool, DType::U8, DType::I32, DType::I64, DType::F32]);
         let operand = |word: &str| {
             let dtype = match &word[..1] {

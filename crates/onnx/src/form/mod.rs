@@ -173,6 +173,9 @@ fn require(condition: bool) -> Result<(), Lack> {
 pub fn spell(graph: &Graph, node: &Node, Dialect { opset, target, .. }: Dialect) -> Spelling {
     let site = Site { graph, node, inputs: &node.inputs, opset, target };
     require(target != Target::TensorRt || !parser::refuses(&site))?;
+    if node.inputs.iter().chain(&node.outputs).any(|&value| graph.dtype(value) == DType::BF16) {
+        site.since(13)?;
+    }
     let form = form_for_any_type(&site)?;
     let Some(&main) = node.inputs.get(main_operand(&node.op)) else { return Ok(form) };
     let dtype = graph.dtype(main);

@@ -201,7 +201,9 @@ impl<'a> Driver<'a> {
             Method::Control => self.repeat(b, operation),
             Method::Copy => self.copy(b, operation),
             Method::Custom(custom, row) => self.pass_through(b, operation, custom, row),
-            Method::Convert(row) => self.convert(b, operation, row),
+            Method::Convert(row) => {
+                self.with_rounding(b, operation, |driver, b| driver.convert(b, operation, row))
+            }
         }
     }
 
@@ -240,6 +242,8 @@ impl<'a> Driver<'a> {
             None => (operation.reads().collect(), operation.writes().collect()),
         };
         let code = self.setting.code;
+        let has_bfloat16 = reads.iter().chain(&writes).any(|&id| code[id].is_bfloat16());
+        ensure!(!has_bfloat16, Unsupported, "an operator on bfloat16 cannot be passed through");
         let inputs: Vec<Value> = reads.into_iter().map(|id| self.tensor(id)).collect::<Result<_>>()?;
         let is_real = |&id: &VarId| code[id].declared.is_some() || self.setting.usage.is_needed(id);
         let writes: Vec<VarId> = writes.into_iter().filter(is_real).collect();

@@ -1,5 +1,6 @@
 //! From a [`Program`] to a [`Graph`].
 
+mod bfloat16;
 mod carried;
 mod complex;
 mod control;
@@ -157,11 +158,13 @@ fn declare_output(b: &mut Builder, driver: &Driver, output: &Output) -> Result<(
         Unsupported,
         "it is complex, which is not supported"
     );
-    match driver.squeezed.get(&variable).cloned() {
-        Some(wide) => b.output_as(
-            &Port { name: name.into(), value: wide.value, optional_axes: wide.optional_axes },
-            wide.value,
-        ),
+    let squeezed = driver.squeezed.get(&variable).cloned();
+    let value = squeezed.as_ref().map_or(value, |wide| wide.value);
+    let value = bfloat16::stored(b, &driver.setting.code[variable], value)?;
+    match squeezed {
+        Some(wide) => {
+            b.output_as(&Port { name: name.into(), value, optional_axes: wide.optional_axes }, value)
+        }
         None => b.output(name, value),
     }
     Ok(())
@@ -234,7 +237,8 @@ fn input(b: &mut Builder, code: &Code, id: VarId, options: &ImportOptions) -> Re
         ensure!(rank == shape.len(), Input, "the given shape has {rank} axes, but the model's is {dims:?}");
         shape.clone_from(given);
     }
-    b.input(name, declared.element.dtype()?, &shape)
+    let given = b.input(name, declared.element.stored()?, &shape)?;
+    bfloat16::held(b, given)
 }
 
 fn parameter(
@@ -246,7 +250,7 @@ fn parameter(
 ) -> Result<Value> {
     let variable = &program.code[id];
     if let Some(weights) = &variable.weights {
-        let stored = b.weight(weights.clone());
+        let stored = b.weight(bfloat16::held_weights(weights));
         return dequantized(b, program, usage, id, stored);
     }
     let declared = variable.declared()?;

@@ -102,7 +102,7 @@ fn attach(parameter: &mut Variable, file: &mut Bytes) -> Result<()> {
     let is_declared_float =
         parameter.declared.as_ref().is_some_and(|x| x.element.dtype().is_ok_and(DType::is_float));
     parameter.row_numbers = row_numbers;
-    parameter.weights = match (stored.element.dtype(), stored.element.part()) {
+    parameter.weights = match (stored.element.stored(), stored.element.part()) {
         (Ok(dtype), _) => Some(Tensor::from_bytes(dtype, &shape, elements)?),
         (_, Some(part)) => Some(Tensor::from_bytes(part, &[&shape[..], &[2]].concat(), elements)?),
         // The levels of a weight that is quantized to 16 bits.

@@ -1,32 +1,35 @@
-//! Converts a float32 graph to FP16, apart from what would overflow or lose accuracy.
+//! Converts a float32 graph to FP16 or BF16, apart from what would overflow or lose accuracy.
 
+#[cfg(test)]
+mod bf16_tests;
+mod format;
 mod plan;
 mod ranges;
 #[cfg(test)]
 mod tests;
 
-use umiak_ir::{Activation, DType, Graph, Node, Op, Rebuild, Result, Rewrite, Tensor, Value};
+use umiak_ir::{Activation, Class, DType, Graph, Node, Op, Rebuild, Result, Rewrite, Tensor, Value};
 
+pub use format::HalfFormat;
 use plan::Plan;
 use ranges::Peaks;
 
-/// Far enough below any score to mask it, and far enough from overflow for a score to be added.
-const MASK_LIMIT: f32 = 30_000.0;
-
 #[derive(Clone, Debug, Default)]
 pub struct HalfOptions {
+    pub format: HalfFormat,
     /// Operators stay in float32 if their Paddle type or output name contains one of these. A `*`
     /// stands for any text.
     pub keep_fp32: Vec<String>,
     /// Inputs for whole runs, each in the graph's order. Operators whose values leave FP16's range
-    /// on any of them stay in float32.
+    /// on any of them stay in float32. BF16 has no use for them.
     pub samples: Vec<Vec<Tensor>>,
 }
 
 /// The graph in mixed precision. Its inputs and outputs keep their types.
 pub fn to_half(graph: &Graph, options: &HalfOptions) -> Result<Graph> {
-    let peaks = Peaks::measure(graph, &options.samples)?;
-    let mut converter = Converter { plan: Plan::new(graph, &options.keep_fp32, &peaks) };
+    let format = options.format;
+    let peaks = Peaks::measure(graph, if format.can_overflow() { &options.samples } else { &[] })?;
+    let mut converter = Converter { plan: Plan::new(graph, format, &options.keep_fp32, &peaks), format };
     let mut copy = Rebuild::new(graph);
     let inputs = copy.copy_inputs()?;
     let results = converter.block(&mut copy, graph.main(), &inputs)?;
@@ -34,8 +37,19 @@ pub fn to_half(graph: &Graph, options: &HalfOptions) -> Result<Graph> {
     Ok(copy.finish())
 }
 
+/// The first node that does more with bfloat16 than to cast or move it. An imported model has none.
+pub fn first_in_bf16(graph: &Graph) -> Option<&Node> {
+    let computes = |node: &&Node| {
+        !matches!(node.op, Op::Cast(_) | Op::Shape)
+            && !matches!(node.op.class(), Class::View | Class::Movement)
+            && node.inputs.iter().chain(&node.outputs).any(|&value| graph.dtype(value) == DType::BF16)
+    };
+    graph.all_nodes().into_iter().find(computes)
+}
+
 struct Converter {
     plan: Plan,
+    format: HalfFormat,
 }
 
 impl Converter {
@@ -55,11 +69,11 @@ impl Converter {
             return converted(r, old, dtype);
         }
         if plan::takes_mask(&node.op, position) && self.plan.is_unbounded(old) {
-            let mask = r.mapped(old)?;
-            let mask = r.activation(Activation::Clip { min: -MASK_LIMIT, max: MASK_LIMIT }, mask)?;
-            return r.cast(mask, DType::F16);
+            let (mask, limit) = (r.mapped(old)?, self.format.mask_limit());
+            let mask = r.activation(Activation::Clip { min: -limit, max: limit }, mask)?;
+            return r.cast(mask, self.format.dtype());
         }
-        converted(r, old, DType::F16)
+        converted(r, old, self.format.dtype())
     }
 }
 
@@ -67,6 +81,7 @@ impl Rewrite for Converter {
     fn rewrite(&mut self, r: &mut Rebuild, node: &Node) -> Result<Option<Vec<Value>>> {
         let inputs: Vec<_> =
             (0..node.inputs.len()).map(|position| self.operand(r, node, position)).collect::<Result<_>>()?;
+        let half = self.format.dtype();
         let results = match &node.op {
             Op::If => r.branch(inputs[0], |r, taken| self.block(r, &node.blocks[usize::from(!taken)], &[])),
             Op::Loop => r.repeat(Some(inputs[0]), inputs[1], &inputs[2..], |r, iteration, carried| {
@@ -74,8 +89,8 @@ impl Rewrite for Converter {
                 let scanned = results.split_off(1 + carried.len());
                 Ok(umiak_ir::LoopStep { condition: results.remove(0), carried: results, scanned })
             }),
-            Op::Cast(DType::F32) if self.plan.is_half(node) => r.apply(Op::Cast(DType::F16), &inputs),
-            Op::OneHot(DType::F32) if self.plan.is_half(node) => r.apply(Op::OneHot(DType::F16), &inputs),
+            Op::Cast(DType::F32) if self.plan.is_half(node) => r.apply(Op::Cast(half), &inputs),
+            Op::OneHot(DType::F32) if self.plan.is_half(node) => r.apply(Op::OneHot(half), &inputs),
             op => r.apply(op.clone(), &inputs),
         };
         results.map(Some)

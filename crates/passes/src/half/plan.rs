@@ -1,11 +1,16 @@
-//! Decides which nodes compute in FP16.
+//! Decides which nodes compute in 16 bits.
 //!
-//! Layers (convolutions, products, attention, RNNs) are what FP16 speeds up, so they use it unless
+//! Layers (convolutions, products, attention, RNNs) are what that speeds up, so they use it unless
 //! there is a reason not to. Every other node follows its operands, which keeps casts rare.
+//!
+//! BF16 cannot overflow, but what would overflow FP16 is large, and so has no digits to spare: positions, counts and
+//! long sums. So both formats keep the same operators in float32. With only 8 bits, BF16 also leaves alone the
+//! layers that give coordinates, the angles of position codes, and all arithmetic after the last layer.
 
 use umiak_ir::{Activation, Binary, Class, DType, Dim, Graph, Node, Op, Reduction, Role, Unary, Value};
 
-use super::ranges::{LARGEST, Peaks, SMALLEST, peak};
+use super::HalfFormat;
+use super::ranges::{Peaks, peak};
 
 /// Sums of more terms than this stay in float32.
 const SHORT_SUM: usize = 64;
@@ -16,7 +21,7 @@ enum Storage {
     Half,
     /// In float32, but a reader may round it.
     Single,
-    /// In float32, and perhaps outside FP16's range.
+    /// In float32, and perhaps too large to be rounded.
     Unbounded,
 }
 
@@ -26,19 +31,26 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(graph: &Graph, keep_fp32: &[String], peaks: &Peaks) -> Self {
+    pub fn new(graph: &Graph, format: HalfFormat, keep_fp32: &[String], peaks: &Peaks) -> Self {
         let nodes = graph.all_nodes();
         for pattern in
             keep_fp32.iter().filter(|pattern| !nodes.iter().any(|node| is_named(graph, node, pattern)))
         {
             log::warn!("the keep-fp32 pattern {pattern:?} matches no operator");
         }
+        let is_coordinate = coordinate_values(graph, &nodes, format);
+        let mut layers = vec![false; graph.node_count()];
+        for node in nodes.iter().filter(|node| is_layer(graph, node)) {
+            layers[node.id.index()] = format == HalfFormat::Fp16 || !is_geometry(graph, node, &is_coordinate);
+        }
         let mut planner = Planner {
             graph,
+            format,
             keep_fp32,
             peaks,
-            reaches_layer: values_that_reach_a_layer(graph, &nodes),
-            is_coordinate: coordinate_values(graph, &nodes),
+            reaches_layer: values_that_reach_a_layer(graph, &nodes, &layers),
+            layers,
+            is_coordinate,
             plan: Self {
                 half_nodes: vec![false; graph.node_count()],
                 storage: vec![Storage::Single; graph.value_count()],
@@ -57,7 +69,7 @@ impl Plan {
     }
 }
 
-/// Whether an operand holds positions, which stay float32 even beside FP16 data.
+/// Whether an operand holds positions, which stay float32 even beside 16-bit data.
 pub fn takes_coordinates(op: &Op, position: usize) -> bool {
     matches!(op.role(position), Role::Coordinate | Role::Size)
 }
@@ -69,8 +81,11 @@ pub fn takes_mask(op: &Op, position: usize) -> bool {
 
 struct Planner<'a> {
     graph: &'a Graph,
+    format: HalfFormat,
     keep_fp32: &'a [String],
     peaks: &'a Peaks,
+    /// By node, whether it is a layer that the format suits.
+    layers: Vec<bool>,
     reaches_layer: Vec<bool>,
     is_coordinate: Vec<bool>,
     plan: Plan,
@@ -85,7 +100,7 @@ impl Planner<'_> {
         }
         let mut has_extreme_constant = false;
         for (position, &input) in node.inputs.iter().enumerate() {
-            if is_extreme_constant(g, node, position) {
+            if is_extreme_constant(g, node, position, self.format) {
                 self.plan.storage[input.index()] = Storage::Unbounded;
                 has_extreme_constant |= !takes_mask(&node.op, position);
             }
@@ -101,11 +116,11 @@ impl Planner<'_> {
 
         let is_half = hazard.is_none()
             && !self.needs_single(node)
-            && (is_layer(g, node)
+            && (self.layers[node.id.index()]
                 || !has_unbounded_operand && self.follows_into_half(node, &data, &computed));
         self.plan.half_nodes[node.id.index()] = is_half;
         let may_be_extreme = (hazard.is_some() || has_unbounded_operand || is_integer_cast(g, node))
-            && !restores_range(g, node);
+            && !restores_range(g, node, self.format);
         for &output in &node.outputs {
             self.plan.storage[output.index()] = match self.peaks.fits(output).unwrap_or(!may_be_extreme) {
                 _ if is_half => Storage::Half,
@@ -125,7 +140,7 @@ impl Planner<'_> {
         node.inputs.iter().enumerate().filter(is_data).map(|(_, &value)| value).collect()
     }
 
-    /// Why the node's numbers may not fit FP16.
+    /// Why the node's numbers may not fit the format.
     fn hazard(&self, node: &Node, data: &[Value]) -> Option<&'static str> {
         let g = self.graph;
         if data.is_empty() && node.outputs.iter().all(|&output| g.dtype(output) != DType::F32) {
@@ -137,22 +152,26 @@ impl Planner<'_> {
         if data.iter().chain(&node.outputs).any(|&value| self.peaks.fits(value) == Some(false)) {
             return Some("its values leave FP16's range on the sample inputs");
         }
+        let format = self.format;
+        let danger = if format.can_overflow() { "it can overflow" } else { "its result can be large" };
         match &node.op {
             Op::Unary(
                 Unary::Exp | Unary::Expm1 | Unary::Sinh | Unary::Cosh | Unary::Tan | Unary::Reciprocal,
             )
             | Op::Binary(Binary::Pow)
             | Op::Reduce { kind: Reduction::Prod, .. }
-            | Op::Range => Some("it can overflow"),
-            Op::Binary(Binary::Mul) if node.inputs[0] == node.inputs[1] => Some("a square can overflow"),
+            | Op::Range => Some(danger),
+            Op::Binary(Binary::Mul) if node.inputs[0] == node.inputs[1] => Some("it is a square"),
             Op::Reduce { kind: Reduction::Sum, axes, .. } if is_long_sum(g, node, axes) => {
                 Some("it is a long sum")
             }
             Op::CumSum { .. } => Some("it is a running sum"),
-            &Op::Activation(Activation::Clip { min, max }) if is_tiny(min.abs()) || is_tiny(max.abs()) => {
+            &Op::Activation(Activation::Clip { min, max })
+                if format.is_tiny(min.abs()) || format.is_tiny(max.abs()) =>
+            {
                 Some("a bound is too small")
             }
-            &Op::Attention { scale } if self.score_bound(node, scale) > Some(LARGEST) => {
+            &Op::Attention { scale } if self.score_bound(node, scale) > Some(format.largest()) => {
                 Some("its scores can overflow on the sample inputs")
             }
             _ => None,
@@ -169,8 +188,10 @@ impl Planner<'_> {
         let g = self.graph;
         let is_dequantized =
             |&value: &Value| g.producer(value).is_some_and(|n| matches!(n.op, Op::Dequantize { .. }));
-        let is_layer = is_layer(g, node);
-        node.op.is_quantization()
+        let is_geometry = is_layer(g, node) && !self.layers[node.id.index()];
+        let is_layer = self.layers[node.id.index()];
+        is_geometry
+            || node.op.is_quantization()
             || !node.op.is_pure()
             || !node.blocks.is_empty()
             || is_rounding(&node.op)
@@ -183,15 +204,20 @@ impl Planner<'_> {
         let is_half = |value: &Value| self.plan.storage[value.index()] == Storage::Half;
         let reaches_layer = node.outputs.iter().any(|output| self.reaches_layer[output.index()]);
         if computed.is_empty() {
-            // Embeddings, one-hot codes and masks start in FP16 if layers are what they are for.
-            let is_exact = !matches!(node.op, Op::Cast(_)) || g.dtype(node.inputs[0]) == DType::Bool;
+            // Embeddings, one-hot codes and masks start in 16 bits if layers are what they are for.
+            let is_exact = !matches!(node.op, Op::Cast(_))
+                || g.dtype(node.inputs[0]) == DType::Bool
+                || self.format == HalfFormat::Bf16 && g.dtype(node.inputs[0]) == DType::BF16;
             return reaches_layer && is_exact;
         }
         if reaches_layer || is_bias(g, node) {
             return computed.iter().any(is_half);
         }
         // After the last layer, arithmetic with constants and other inputs is how boxes are decoded.
+        let only_moves = matches!(node.op.class(), Class::View | Class::Movement);
         match node.op {
+            // Scores that BF16 has rounded tie too often.
+            _ if self.format == HalfFormat::Bf16 && !only_moves => false,
             Op::Binary(_) | Op::Where => data.iter().all(is_half),
             _ => computed.iter().all(is_half),
         }
@@ -213,6 +239,25 @@ fn is_layer(g: &Graph, node: &Node) -> bool {
     }
 }
 
+/// Whether a layer gives coordinates, or transforms them, or weighs bins by their probabilities, which is how many
+/// detectors find the distance to a box's side.
+fn is_geometry(g: &Graph, layer: &Node, is_coordinate: &[bool]) -> bool {
+    let (x, weight) = (layer.inputs[0], layer.inputs[1]);
+    let (depth, width) = match layer.op {
+        Op::MatMul => (g.known_extent(x, g.rank(x) - 1), g.known_extent(weight, g.rank(weight) - 1)),
+        Op::Conv { .. } => (None, g.known_extent(weight, 0)),
+        _ => return false,
+    };
+    let mut source = g.producer(x);
+    while let Some(node) = source.filter(|node| node.op.is_view() || matches!(node.op, Op::Transpose { .. }))
+    {
+        source = g.producer(node.inputs[0]);
+    }
+    is_coordinate[layer.output().index()]
+        || depth.is_some_and(|depth| depth <= MAX_GEOMETRIC_DEPTH)
+        || width == Some(1) && source.is_some_and(|node| matches!(node.op, Op::Softmax { .. }))
+}
+
 fn is_bias(g: &Graph, node: &Node) -> bool {
     let is_product = |&value: &Value| g.producer(value).is_some_and(|producer| producer.op == Op::MatMul);
     node.op == Op::Binary(Binary::Add)
@@ -232,14 +277,14 @@ fn is_integer_cast(g: &Graph, node: &Node) -> bool {
 }
 
 /// Whether the result has an ordinary size, however large the operands are.
-fn restores_range(g: &Graph, node: &Node) -> bool {
+fn restores_range(g: &Graph, node: &Node, format: HalfFormat) -> bool {
     use Activation::{Clip, HardSigmoid, Sigmoid, Softsign, Tanh};
     match node.op {
         Op::Softmax { .. } | Op::LayerNorm { .. } | Op::RmsNorm { .. } | Op::GroupNorm { .. } => true,
         Op::Unary(Unary::Log | Unary::Log1p | Unary::Sin | Unary::Cos | Unary::Erf | Unary::Sign) => true,
         Op::Activation(Sigmoid | Tanh | HardSigmoid { .. } | Softsign) => true,
         Op::Activation(Clip { min, max }) => {
-            [min, max].iter().all(|end| end.abs() <= LARGEST && !is_tiny(end.abs()))
+            [min, max].iter().all(|end| end.abs() <= format.largest() && !format.is_tiny(end.abs()))
         }
         // Dividing by a statistic is how a value is normalised.
         Op::Binary(Binary::Div) => g.constant(node.inputs[1]).is_none(),
@@ -252,12 +297,8 @@ fn is_long_sum(g: &Graph, node: &Node, axes: &[usize]) -> bool {
     Dim::product(&extents).extent().is_none_or(|terms| terms > SHORT_SUM)
 }
 
-fn is_tiny(magnitude: f32) -> bool {
-    magnitude > 0.0 && magnitude < SMALLEST
-}
-
 /// A tiny bias may vanish, but a tiny weight, factor or epsilon may not.
-fn is_extreme_constant(g: &Graph, node: &Node, position: usize) -> bool {
+fn is_extreme_constant(g: &Graph, node: &Node, position: usize, format: HalfFormat) -> bool {
     let Some(constant) = g.constant(node.inputs[position]).filter(|constant| constant.dtype() == DType::F32)
     else {
         return false;
@@ -268,15 +309,15 @@ fn is_extreme_constant(g: &Graph, node: &Node, position: usize) -> bool {
         _ => position > 1,
     };
     let peak = peak(constant);
-    !node.op.is_quantization() && (peak > LARGEST || is_tiny(peak) && !is_addend)
+    !node.op.is_quantization() && (peak > format.largest() || format.is_tiny(peak) && !is_addend)
 }
 
-fn values_that_reach_a_layer(g: &Graph, nodes: &[&Node]) -> Vec<bool> {
+fn values_that_reach_a_layer(g: &Graph, nodes: &[&Node], layers: &[bool]) -> Vec<bool> {
     let mut reaches = vec![false; g.value_count()];
     for node in nodes.iter().rev() {
         let passes_on =
             g.dtype(node.output()).is_float() && node.outputs.iter().any(|out| reaches[out.index()]);
-        if is_layer(g, node) || passes_on {
+        if layers[node.id.index()] || passes_on && !is_layer(g, node) {
             let results = node.blocks.iter().flat_map(|block| &block.results);
             node.inputs.iter().chain(results).for_each(|value| reaches[value.index()] = true);
         }
@@ -284,14 +325,21 @@ fn values_that_reach_a_layer(g: &Graph, nodes: &[&Node]) -> Vec<bool> {
     reaches
 }
 
-/// Everything between the layers and a box, a sampling grid, a size or a rounding.
-fn coordinate_values(g: &Graph, nodes: &[&Node]) -> Vec<bool> {
+/// Everything between the layers and a box, a sampling grid, a size or a rounding; in BF16, an angle too.
+fn coordinate_values(g: &Graph, nodes: &[&Node], format: HalfFormat) -> Vec<bool> {
     let mut marked = vec![false; g.value_count()];
     for node in nodes.iter().rev() {
         let passes_on = !is_layer(g, node) && node.outputs.iter().any(|output| marked[output.index()]);
         let is_discrete = is_rounding(&node.op) || matches!(node.op, Op::Cast(dtype) if dtype.is_integer());
+        let is_angle = format == HalfFormat::Bf16 && matches!(node.op, Op::Unary(Unary::Sin | Unary::Cos));
+        for block in &node.blocks {
+            // A loop's body gives its condition first.
+            for (output, &result) in node.outputs.iter().rev().zip(block.results.iter().rev()) {
+                marked[result.index()] |= marked[output.index()];
+            }
+        }
         for (position, &input) in node.inputs.iter().enumerate() {
-            let is_position = passes_on || is_discrete || takes_coordinates(&node.op, position);
+            let is_position = passes_on || is_discrete || is_angle || takes_coordinates(&node.op, position);
             marked[input.index()] |= is_position && g.dtype(input) == DType::F32;
         }
     }

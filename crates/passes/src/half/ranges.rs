@@ -2,11 +2,9 @@
 
 use umiak_ir::{Context, DType, Evaluator, Graph, Result, Tensor, Value};
 
-/// FP16's largest finite and smallest normal numbers.
-pub const LARGEST: f32 = 65_504.0;
-pub const SMALLEST: f32 = 6.103_515_6e-5;
+use super::HalfFormat::Fp16;
 
-/// The largest finite magnitude. Infinities are left out, as FP16 has them too.
+/// The largest finite magnitude. Infinities are left out, as the 16-bit floats have them too.
 pub fn peak(tensor: &Tensor) -> f32 {
     tensor.values::<f32>().iter().map(|x| x.abs()).filter(|x| x.is_finite()).fold(0.0, f32::max)
 }
@@ -45,6 +43,6 @@ impl Peaks {
 
     /// Whether FP16 holds the value, with room for inputs that make it twice as large as the samples did.
     pub fn fits(&self, value: Value) -> Option<bool> {
-        self.of(value).map(|peak| peak == 0.0 || (SMALLEST..=LARGEST / 2.0).contains(&peak))
+        self.of(value).map(|peak| !Fp16.is_tiny(peak) && peak <= Fp16.largest() / 2.0)
     }
 }

@@ -73,7 +73,7 @@ pub fn add_product<T: Real>(result: &mut [T], row_stride: usize, a: Matrix<T>, b
 pub fn matmul(a: &Tensor, b: &Tensor, shape: &[usize]) -> Tensor {
     match a.dtype() {
         DType::F64 => batched::<f64>(a, b, shape, real_product),
-        DType::F32 | DType::F16 => batched::<f32>(a, b, shape, real_product),
+        DType::F32 | DType::F16 | DType::BF16 => batched::<f32>(a, b, shape, real_product),
         _ => batched::<i64>(a, b, shape, integer_product),
     }
 }
@@ -117,7 +117,7 @@ fn batched<T: crate::Element>(a: &Tensor, b: &Tensor, shape: &[usize], multiply:
     stored(a.dtype(), shape, results)
 }
 
-/// The scores stay in float32 when the operands are float16, as they do in fused GPU kernels.
+/// The scores stay in float32 when the operands have 16 bits, as they do in fused GPU kernels.
 pub fn attention(
     query: &Tensor,
     key: &Tensor,

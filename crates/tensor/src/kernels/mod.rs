@@ -2,7 +2,7 @@
 //! its result, which is not empty unless noted. Only what depends on values, such as an index, can
 //! fail here.
 //!
-//! Arithmetic is compiled for three types: float16 computes as float32, and all integers as int64.
+//! Arithmetic is compiled for three types: 16-bit floats compute as float32, and all integers as int64.
 
 #[macro_use]
 mod number;

@@ -83,7 +83,7 @@ impl TensorType {
         use DType::*;
         // SAFETY: the name is the literal above, or one of the bridge's, which are never freed.
         let name = unsafe { CStr::from_ptr(self.dtype) };
-        [Bool, I8, U8, I32, I64, F16, F32]
+        [Bool, I8, U8, I32, I64, F16, BF16, F32]
             .into_iter()
             .find(|dtype| dtype.name().as_bytes() == name.to_bytes())
     }

@@ -83,7 +83,7 @@ pub struct CompileArguments {
     /// The type to compute in; inputs and outputs keep theirs
     #[arg(long, value_enum, default_value_t, help_heading = "Compiling")]
     pub precision: Precision,
-    /// With fp16, keep the operator types or output names that match in FP32 (repeatable)
+    /// With fp16 or bf16, keep the operator types or output names that match in FP32 (repeatable)
     #[arg(long, value_name = "PATTERN", help_heading = "Compiling")]
     pub keep_fp32: Vec<String>,
     /// With fp16, inputs on which to find layers that overflow: an image, a .npz, or a .npy if there is one

@@ -27,7 +27,7 @@ pub struct Arguments {
     /// Paddle's results: one .npy for each output in fetch order, or a .npz of values by name (repeatable)
     #[arg(long, value_name = "FILE")]
     expect: Vec<PathBuf>,
-    /// The largest relative error that passes [default: 0.001; 0.02 in FP16; 0.1 if quantized]
+    /// The largest relative error that passes [default: 0.001; 0.02 in FP16; 0.1 if quantized; 0.16 in BF16]
     #[arg(long, value_name = "ERROR")]
     tolerance: Option<f64>,
     /// Print JSON

@@ -10,13 +10,15 @@ use crate::{DType, Tensor};
 const MAGIC: &[u8; 6] = b"\x93NUMPY";
 const MAX_TEXT_BYTES: usize = 1 << 16;
 const ALIGNMENT: usize = 64;
-const TYPE_CODES: [(DType, &str); 8] = [
+/// Paddle gives NumPy the bits of bfloat16 as uint16.
+const TYPE_CODES: [(DType, &str); 9] = [
     (DType::Bool, "b1"),
     (DType::I8, "i1"),
     (DType::U8, "u1"),
     (DType::I32, "i4"),
     (DType::I64, "i8"),
     (DType::F16, "f2"),
+    (DType::BF16, "u2"),
     (DType::F32, "f4"),
     (DType::F64, "f8"),
 ];
@@ -61,6 +63,8 @@ impl Header {
 
         let descriptor = value("'descr':", &[',', '}'])?.trim_matches('\'');
         let code = descriptor.trim_start_matches(['<', '>', '|', '=']);
+        // The bfloat16 of `ml_dtypes` is saved as two bytes of no type.
+        let code = if descriptor == "<V2" { "u2" } else { code };
         let Some(&(dtype, _)) = TYPE_CODES.iter().find(|(_, known)| *known == code) else {
             let known = TYPE_CODES.map(|(dtype, _)| dtype.name()).join(", ");
             bail!(Input, "the element type {descriptor} is not one of {known}; convert it with astype");

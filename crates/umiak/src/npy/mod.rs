@@ -13,7 +13,7 @@ use umiak_ir::{Context, Result, bail, element_count, ensure};
 
 use self::archive::Archive;
 use self::header::Header;
-use crate::{Feed, Tensor};
+use crate::{DType, Feed, Tensor};
 
 /// Reads a `.npy` file, or from a `.npz` file the array called `name` or the only array.
 pub(crate) fn read_named(path: &Path, name: &str) -> Result<Tensor> {
@@ -57,8 +57,11 @@ pub(crate) fn is_archive(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"))
 }
 
-/// Writes the contents of a `.npy` file.
+/// Writes the contents of a `.npy` file. NumPy has no bfloat16, so that becomes float32, which holds it exactly.
 pub(crate) fn write(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
+    if tensor.dtype() == DType::BF16 {
+        return write(file, &Tensor(tensor.0.cast(DType::F32.stored())));
+    }
     file.write_all(&header::encode(tensor))?;
     file.write_all(tensor.bytes())
 }

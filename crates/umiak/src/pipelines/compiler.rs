@@ -32,6 +32,11 @@ impl<'a> BackendCompiler<'a> {
         devices.dedup();
         Ok(Self { backend, devices: if devices.is_empty() { vec![0] } else { devices }, options })
     }
+
+    fn precision(&self, suits_fp16: bool) -> Precision {
+        let usual = if suits_fp16 && uses_gpu(self.backend) { Precision::Fp16 } else { Precision::Fp32 };
+        self.options.precision.unwrap_or(usual)
+    }
 }
 
 fn uses_gpu(backend: Backend) -> bool {
@@ -55,9 +60,7 @@ impl Compiler for BackendCompiler<'_> {
     }
 
     fn computes_in_fp16(&self, suits_fp16: bool) -> bool {
-        self.options
-            .precision
-            .map_or(suits_fp16 && uses_gpu(self.backend), |chosen| chosen == Precision::Fp16)
+        self.precision(suits_fp16) == Precision::Fp16
     }
 
     fn import(&self, model: &Path, input_shapes: &[(String, Vec<Option<usize>>)]) -> Result<Graph> {
@@ -67,7 +70,8 @@ impl Compiler for BackendCompiler<'_> {
     fn compile(&self, graph: Graph, usage: Usage) -> Result<Vec<Compiled>> {
         let graph = Options { threads: self.options.threads, ..Options::default() }
             .shape(graph, self.backend.wants())?;
-        let half = self.computes_in_fp16(usage.suits_fp16).then(HalfOptions::default);
+        let format = self.precision(usage.suits_fp16).half_format();
+        let half = format.map(|format| HalfOptions { format, ..HalfOptions::default() });
         let start = |&device: &usize| {
             let threads = NonZeroUsize::new(usage.threads);
             let settings = Settings {

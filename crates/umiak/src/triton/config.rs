@@ -1,6 +1,6 @@
 //! Triton's `config.pbtxt`.
 
-use umiak_ir::{DType, Graph, Port};
+use umiak_ir::{Graph, Port};
 
 /// `max_batch_size` is 0 for a model that is not batched. The elements of `shape_inputs` decide sizes.
 pub fn text(
@@ -38,21 +38,8 @@ fn tensor(graph: &Graph, port: &Port, is_batched: bool) -> String {
     format!(
         "  name: {}\n  data_type: TYPE_{}\n  {shape}\n",
         quoted(&port.name),
-        type_name(graph.dtype(port.value))
+        graph.dtype(port.value).kserve_name()
     )
-}
-
-fn type_name(dtype: DType) -> &'static str {
-    match dtype {
-        DType::Bool => "BOOL",
-        DType::I8 => "INT8",
-        DType::U8 => "UINT8",
-        DType::I32 => "INT32",
-        DType::I64 => "INT64",
-        DType::F16 => "FP16",
-        DType::F32 => "FP32",
-        DType::F64 => "FP64",
-    }
 }
 
 /// Protobuf's text format reads the escapes of a Rust byte string.
@@ -62,7 +49,7 @@ pub fn quoted(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use umiak_ir::Builder;
+    use umiak_ir::{Builder, DType};
 
     use super::*;
 

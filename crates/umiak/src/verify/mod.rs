@@ -18,6 +18,8 @@ use crate::{Backend, Feed, Model, Options, Precision, TensorInfo, samples};
 
 const FP32_TOLERANCE: f64 = 1e-3;
 const FP16_TOLERANCE: f64 = 2e-2;
+/// BF16 has three bits fewer than FP16.
+const BF16_TOLERANCE: f64 = 8.0 * FP16_TOLERANCE;
 /// One rounding that goes the other way moves an activation by a whole step.
 const INT8_TOLERANCE: f64 = 1e-1;
 
@@ -33,7 +35,7 @@ pub struct VerifyOptions {
     /// reference is the graph without rewrites, on the CPU evaluator.
     pub expected: Feed,
     /// The largest [`Difference::error`] that passes. By default 0.001, or 0.02 in FP16, or 0.1 for a
-    /// quantized model.
+    /// quantized model, or 0.16 in BF16 and for a model that rounds to bfloat16 itself.
     pub tolerance: Option<f64>,
 }
 
@@ -92,6 +94,8 @@ impl Model {
             "the model draws random numbers, so no two runs agree; cut it before them with --outputs"
         );
         let tolerance = verify.tolerance.unwrap_or(match options.precision {
+            Precision::Bf16 => BF16_TOLERANCE,
+            _ if has(|op| *op == Op::Cast(DType::BF16)) => BF16_TOLERANCE,
             _ if has(|op| matches!(op, Op::Quantize { .. })) => INT8_TOLERANCE,
             Precision::Fp16 => FP16_TOLERANCE,
             Precision::Fp32 => FP32_TOLERANCE,

@@ -9,22 +9,6 @@ use umiak_ir::{DType, Tensor};
 use crate::failure::{Failure, Outcome};
 use crate::routes::reply::{Json, to_json};
 
-pub const TYPES: [DType; 8] =
-    [DType::Bool, DType::I8, DType::U8, DType::I32, DType::I64, DType::F16, DType::F32, DType::F64];
-
-pub fn type_name(dtype: DType) -> &'static str {
-    match dtype {
-        DType::Bool => "BOOL",
-        DType::I8 => "INT8",
-        DType::U8 => "UINT8",
-        DType::I32 => "INT32",
-        DType::I64 => "INT64",
-        DType::F16 => "FP16",
-        DType::F32 => "FP32",
-        DType::F64 => "FP64",
-    }
-}
-
 /// The elements of a flat or nested array, as a vector. One that the type cannot hold is refused.
 pub fn from_json(data: &RawValue, dtype: DType) -> Outcome<Tensor> {
     let mut elements = Elements { dtype, floats: Vec::new(), integers: Vec::new() };
@@ -66,7 +50,7 @@ impl<'de> Visitor<'de> for &mut Elements {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "elements of {}", type_name(self.dtype))
+        write!(f, "elements of {}", self.dtype.kserve_name())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {

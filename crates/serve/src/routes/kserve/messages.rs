@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use umiak_ir::{DType, MAX_RANK, Tensor};
 
-use super::elements::{TYPES, from_json, into_json, type_name};
+use super::elements::{from_json, into_json};
 use crate::failure::{Failure, Outcome};
 use crate::job::parse_json;
 use crate::routes::reply::{Json, to_json};
@@ -156,7 +156,7 @@ impl Inference {
             };
             outputs.push(Output {
                 name,
-                datatype: type_name(tensor.dtype()),
+                datatype: tensor.dtype().kserve_name(),
                 shape: tensor.shape(),
                 contents,
             });
@@ -171,9 +171,13 @@ impl Inference {
 impl Input<'_> {
     /// Takes its bytes from the start of `binary`, if it has any there.
     fn tensor(self, binary: &mut Bytes) -> Outcome<Tensor> {
-        let dtype = TYPES.into_iter().find(|&dtype| type_name(dtype) == self.datatype).ok_or_else(|| {
-            Failure::invalid(format!("its datatype must be one of {}", TYPES.map(type_name).join(", ")))
-        })?;
+        let dtype =
+            DType::ALL.into_iter().find(|dtype| dtype.kserve_name() == self.datatype).ok_or_else(|| {
+                Failure::invalid(format!(
+                    "its datatype must be one of {}",
+                    DType::ALL.map(DType::kserve_name).join(", ")
+                ))
+            })?;
         // An empty tensor has no bytes that would bound its other extents.
         let count = self.shape.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent.max(1)));
         if self.shape.len() > MAX_RANK || count.is_none_or(|count| count > u32::MAX as usize) {

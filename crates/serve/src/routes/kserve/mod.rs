@@ -14,7 +14,6 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use serde_json::{Value, json};
 
-use self::elements::type_name;
 use self::messages::Inference;
 use super::reply::json_reply;
 use crate::app::App;
@@ -78,7 +77,7 @@ async fn metadata(Named { name, model }: Named) -> Response {
     let describe = |port: Port| {
         let shape: Vec<_> =
             port.shape.iter().map(|extent| extent.map_or(-1, |extent| extent as i64)).collect();
-        json!({"name": port.name, "datatype": type_name(port.dtype), "shape": shape})
+        json!({"name": port.name, "datatype": port.dtype.kserve_name(), "shape": shape})
     };
     let [inputs, outputs] =
         [model.inputs(), model.outputs()].map(|ports| Value::from_iter(ports.into_iter().map(describe)));
