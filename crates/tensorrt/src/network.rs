@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use umiak_ir::{Graph, Result, Unsupported, ensure};
+use umiak_ir::{Graph, Result, Unsupported};
 
 use crate::interface::{Exposure, Scalars, expose};
 use crate::legalize::{self, bound_sorts, is_open_sort};
@@ -26,11 +26,6 @@ impl Network {
     }
 
     fn unchecked(source: &Graph, scalars: Scalars) -> Result<Self> {
-        ensure!(
-            umiak_passes::first_in_bf16(source).is_none(),
-            Unsupported,
-            "Umiak builds no TensorRT engine that computes in BF16; use --precision fp16, or --backend cuda"
-        );
         let (exposed, exposures) = expose(&padding::pad(&legalize::decompose(source)?)?, scalars)?;
         let graph = legalize::legalize(&exposed)?;
         let has_open_sorts = exposed.all_nodes().into_iter().any(|node| is_open_sort(&exposed, node));

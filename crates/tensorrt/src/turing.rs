@@ -4,6 +4,10 @@ use umiak_ir::{DType, Graph, Node, Op, Result, Unsupported, error};
 
 /// Says what to choose instead, which the builder's own message does not.
 pub fn refuse(graph: &Graph) -> Result<()> {
+    if let Some(first) = umiak_passes::first_in_bf16(graph) {
+        let found = [Unsupported::new(first, "Turing has no BF16; use --precision fp16")];
+        return Unsupported::refuse("TensorRT-RTX", &found);
+    }
     let lacks_kernel = |node: &&Node| {
         let is_volume =
             matches!(node.op, Op::Conv { .. } | Op::ConvTranspose { .. }) && graph.rank(node.output()) == 5;

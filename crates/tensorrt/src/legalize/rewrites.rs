@@ -36,16 +36,17 @@ pub fn find(graph: &Graph, node: &Node) -> Option<Rewrite> {
         Op::TopK { .. } if (TOP_K_LIMIT + 1..=MAX_TOP_K).contains(&upper_bound(graph, node.inputs[1])?) => {
             top_k_in_rounds
         }
-        // The layer takes one type, and float16 coordinates are too coarse.
+        // The layer takes one type, and 16-bit coordinates are too coarse.
         Op::GridSample(_) if graph.dtype(x) != graph.dtype(node.inputs[1]) => in_float32,
-        op if graph.dtype(x) == DType::F16 && needs_float32(op) => in_float32,
+        op if graph.dtype(x).is_half() && needs_float32(op) => in_float32,
         Op::Binary(Binary::Equal) if graph.dtype(x) == DType::Bool => on_integers,
         Op::Binary(Binary::PRelu) if graph.shape(x) != graph.shape(node.output()) => prelu_by_selection,
         _ => return None,
     })
 }
 
-/// A strongly typed network computes in the type of a layer's inputs, where sums could overflow float16.
+/// A strongly typed network computes in the type of a layer's inputs, where sums could overflow float16, or stall
+/// in bfloat16.
 fn needs_float32(op: &Op) -> bool {
     matches!(
         op,

@@ -8,7 +8,11 @@ use super::pass::Pass;
 const MAX_COUNT: f64 = (1 << 24) as f64;
 
 fn whole_number(graph: &Graph, value: Value) -> Option<i64> {
-    let most = if graph.dtype(value) == DType::F16 { 2048.0 } else { MAX_COUNT };
+    let most = match graph.dtype(value) {
+        DType::F16 => 2048.0,
+        DType::BF16 => 256.0,
+        _ => MAX_COUNT,
+    };
     graph
         .uniform_value(value)
         .filter(|number| number.fract() == 0.0 && number.abs() <= most)

@@ -108,12 +108,10 @@ fn check_limits(b: &Builder, kind: &Kind, inputs: &[Value]) -> Result<()> {
         Kind::Select | Kind::ParametricReLU => has_one_rank,
         Kind::Attention => has_one_rank && b.shape(x)[3] == b.shape(inputs[2])[3],
         Kind::MatrixMultiply => has_one_rank && dtype.is_float(),
-        // Nothing promises that these add float16 numbers in a wider type.
+        // Nothing promises that these add 16-bit numbers in a wider type.
         Kind::Normalization { .. } => has_one_rank && dtype == DType::F32,
         Kind::SoftMax { .. } => rank >= 2 && dtype == DType::F32,
-        Kind::Reduce { operation: ReduceOperation::Sum | ReduceOperation::Avg, .. }
-            if dtype == DType::F16 =>
-        {
+        Kind::Reduce { operation: ReduceOperation::Sum | ReduceOperation::Avg, .. } if dtype.is_half() => {
             false
         }
         Kind::Cast(DType::U8) => dtype.is_float(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use umiak_ir::*;
-use umiak_passes::{HalfOptions, to_half};
+use umiak_passes::{HalfFormat, HalfOptions, to_half};
 use umiak_runtime::{Runner, Settings};
 use umiak_tensorrt::{Bounds, BuildOptions, Engine, Plan, Profile, TensorRt, build};
 
@@ -36,10 +36,11 @@ fn assert_is_engine(engine: &Engine) {
 
 #[test]
 #[ignore = "needs TensorRT"]
-fn every_layer_kind_builds_in_both_precisions() {
+fn every_layer_kind_builds_in_each_precision() {
     let mut failures = Vec::new();
     for sample in samples::all().into_iter().chain(crate::padding::samples()) {
-        for graph in [sample.graph.clone(), to_half(&sample.graph, &HalfOptions::default()).unwrap()] {
+        let lowered = |format| to_half(&sample.graph, &HalfOptions { format, ..Default::default() }).unwrap();
+        for graph in [sample.graph.clone(), lowered(HalfFormat::Fp16), lowered(HalfFormat::Bf16)] {
             match built(&graph, vec![profile(&sample, 2)]) {
                 Ok(engine) => assert_is_engine(&engine),
                 Err(error) => failures.push(format!("{}: {error}", sample.name)),

@@ -86,6 +86,11 @@ impl Parser {
             "{} builds for the GPU that is present; it takes no compute capability",
             self.release
         );
+        ensure!(
+            umiak_passes::first_in_bf16(network).is_none(),
+            Unsupported,
+            "only the built-in builder computes in BF16; use --builder built-in, or --precision fp16"
+        );
         // It is private to the user, as it holds the weights.
         let folder = process::private_folder()?;
         let nodes = network.all_nodes();
