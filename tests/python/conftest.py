@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,14 @@ def countdown():
 def data():
     """The small models of `tests/data/make.py`."""
     return ROOT / "tests/data"
+
+
+@pytest.fixture
+def bfloat16_case(tmp_path):
+    """A layer that Paddle saved, whose input `x`, weights and output are bfloat16."""
+    with tarfile.open(ROOT / "tests/operators/bfloat16/cases.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path / "ops/bfloat16.linear.pir"
 
 
 @pytest.fixture

@@ -46,7 +46,8 @@ def test_unfit_tensors_on_gpu_are_refused(torch, model, image):
     for session, feed, fault in [
         (model.session("cuda"), tensor.transpose(2, 3), "not contiguous"),
         (model.session("cuda"), tensor.double(), "float64"),
-        (model.session("cuda"), tensor.bfloat16(), "type that Umiak lacks"),
+        (model.session("cuda"), tensor.bfloat16(), "bfloat16"),
+        (model.session("cuda"), tensor.short(), "type that Umiak lacks"),
         (model.session("cpu"), tensor, "only the cuda back end"),
     ]:
         with pytest.raises(umiak.InputError, match=fault):

@@ -80,17 +80,17 @@ def test_switches_are_harmless_refused_or_absent(config, image, expected):
     assert hasattr(inference.Config, "set_mkldnn_cache_capacity") and not hasattr(config, "enable_magic")
     with pytest.raises(umiak.UnsupportedError, match="enable_xpu"):
         config.enable_xpu()
-    for precision in ("Int8", "Bfloat16"):
-        config.enable_tensorrt_engine(precision_mode=inference.Config.Precision[precision])
-        with pytest.raises(RuntimeError, match=precision):
-            inference.create_predictor(config)
+    config.enable_tensorrt_engine(precision_mode=inference.Config.Precision.Int8)
+    with pytest.raises(RuntimeError, match="Int8"):
+        inference.create_predictor(config)
 
 
-@pytest.mark.parametrize("precision", ["Float32", "Half"])
+@pytest.mark.parametrize("precision", ["Float32", "Half", "Bfloat16"])
 def test_asking_for_a_gpu_gives_one_or_an_error(config, image, expected, precision):
     config.enable_use_gpu(100, 0, inference.PrecisionType[precision])
     if _native.usable_gpus():
-        np.testing.assert_allclose(predict(inference.create_predictor(config), image), expected, atol=1e-2)
+        atol = 8e-2 if precision == "Bfloat16" else 1e-2
+        np.testing.assert_allclose(predict(inference.create_predictor(config), image), expected, atol=atol)
     else:
         with pytest.raises(RuntimeError, match="no GPU back end"):
             inference.create_predictor(config)

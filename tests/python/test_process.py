@@ -119,3 +119,5 @@ def test_a_run_ends_while_another_on_the_same_session_is_still_going(script, cou
 def test_a_count_of_threads_is_positive(model):
     with pytest.raises(umiak.InputError, match="1 or more"):
         model.session(threads=0)
+    with pytest.raises(umiak.InputError, match="1 or more"):
+        umiak.Predictor("absent", threads=-1)

@@ -35,6 +35,18 @@ def test_a_model_is_described_and_run(serve, folder, image, expected):
     np.testing.assert_array_equal(as_json.as_numpy(name), binary.as_numpy(name))
 
 
+def test_bfloat16_is_described_and_comes_as_either_type(serve, bfloat16_case):
+    server = serve(f"net={bfloat16_case / 'model.json'}")
+    assert server.call("/v2/models/net")[1]["inputs"][0]["datatype"] == "BF16"
+    bits, wanted = (np.load(bfloat16_case / f"data_0/{name}_0.npy") for name in ("input", "output"))
+    numbers = (bits.astype("uint32") << 16).view("float32").tolist()
+    for datatype in ("BF16", "FP32"):
+        tensor = {"name": "x", "datatype": datatype, "shape": bits.shape, "data": numbers}
+        (output,) = server.call("/v2/models/net/infer", {"inputs": [tensor]})[1]["outputs"]
+        assert output["datatype"] == "BF16"
+        np.testing.assert_allclose(output["data"], wanted.ravel(), rtol=2**-7, atol=1e-4)
+
+
 def test_mistakes_and_endless_loops_are_errors(serve, folder, countdown, image):
     client = client_of(serve(f"net={folder}", f"loop={countdown}", "--timeout", 3))
     ones, zero = np.ones(2, "float32"), np.zeros(1, "float32")
