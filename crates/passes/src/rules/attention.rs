@@ -36,14 +36,14 @@ pub fn recognize_attention(r: &mut Rewriter, node: &Node) -> Matched<Value> {
 }
 
 /// `query @ transposed_key * scale`
-struct Scores {
-    query: Value,
-    transposed_key: Value,
-    scale: f64,
+pub struct Scores {
+    pub query: Value,
+    pub transposed_key: Value,
+    pub scale: f64,
 }
 
 impl Scores {
-    fn behind(r: &Rewriter, value: Value) -> Matched<Self> {
+    pub fn behind(r: &Rewriter, value: Value) -> Matched<Self> {
         let (product, scale) = unscaled(r, value);
         let product = r.sole_producer(product)?;
         let (Op::MatMul, &[query, key]) = (&product.op, &product.inputs[..]) else { return None.matched() };
@@ -90,7 +90,7 @@ mod tests {
     }
 
     #[test]
-    fn keys_shared_between_heads_stay_products() {
+    fn keys_shared_between_heads_are_left_to_another_rule() {
         let graph = graph_of(&[1, 2, 5, 4], |b, x| {
             let shared = b.slice(x, 1, 0, 1)?;
             attend(b, [x, shared, shared], None)

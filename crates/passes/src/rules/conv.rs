@@ -170,6 +170,26 @@ pub fn fold_pad_into_conv(r: &mut Rewriter, node: &Node) -> Matched<Value> {
     Ok(Conv { input: pad.inputs[0], ..conv }.build(r)?)
 }
 
+/// Results that are cropped off the start are never computed, if the padding is what made them. EfficientNet pads
+/// unevenly so.
+pub fn fold_crop_into_conv(r: &mut Rewriter, node: &Node) -> Matched<Value> {
+    let Op::Slice { axes } = &node.op else { return None.matched() };
+    let (whole, mut conv) = (node.inputs[0], Conv::behind(r, node.inputs[0])?);
+    matches(r.uniform_value(node.inputs[3]) == Some(1.0))?;
+    let (starts, ends) = r.constant_ints(node.inputs[1]).zip(r.constant_ints(node.inputs[2])).matched()?;
+    let Window { strides, padding: Padding::Explicit(pads), .. } = &mut conv.window else {
+        return None.matched();
+    };
+    for ((&axis, start), end) in axes.iter().zip(starts).zip(ends) {
+        // A dynamic axis might be cropped to nothing, which no convolution gives.
+        let extent = r.known_extent(whole, axis).or_decline("the image's size is not known")? as i64;
+        matches(axis > 1 && (0..extent).contains(&start) && end >= extent)?;
+        let pad = pads[axis - 2].0.checked_sub(start as usize * strides[axis - 2]);
+        pads[axis - 2].0 = pad.or_decline("it crops more than the padding")?;
+    }
+    Ok(conv.build(r)?)
+}
+
 /// `conv(x, w) + conv(x, v)` becomes `conv(x, w + v)`, with the smaller kernel padded. The second
 /// branch may also be `x` or an affine of it, as in RepVGG blocks that were exported unmerged.
 pub fn merge_parallel_convs(r: &mut Rewriter, node: &Node) -> Matched<Value> {
@@ -344,6 +364,22 @@ mod tests {
         };
         assert_rewrites(&padded_with(0.0), "fold_pad_into_conv", &["Conv"]);
         assert_declines(&padded_with(1.0), "fold_pad_into_conv");
+    }
+
+    #[test]
+    fn only_a_crop_within_the_padding_joins_the_conv() {
+        let cropped_by = |rows: i64| {
+            graph_of(&[ANY, 2, 9, 8], |b, x| {
+                let padding = Padding::Explicit(vec![(2, 2); 2]);
+                let window = Window { strides: vec![2, 2], padding, ..Window::plain(&[3, 3]) };
+                let operands = [x, weights(b, &[2, 2, 3, 3])];
+                let y = b.op(Op::Conv { window, groups: 1 }, &operands)?;
+                let y = b.slice(y, 2, rows, i64::MAX)?;
+                batch_norm(b, y)
+            })
+        };
+        assert_rewrites(&cropped_by(1), "fold_crop_into_conv", &["Conv"]);
+        assert_declines(&cropped_by(2), "fold_crop_into_conv");
     }
 
     #[test]

@@ -8,7 +8,9 @@ mod layout;
 mod matmul;
 mod norm;
 mod patterns;
+mod pooling;
 mod projection;
+mod reshaped_attention;
 
 use umiak_ir::Binary::{Add, Div, Max, Min, Mul, PRelu, Sub};
 use umiak_ir::Op;
@@ -43,8 +45,11 @@ pub const SHARED: &[Rule] = &[
     rule!(conv::fold_affine_into_conv, affine!()),
     rule!(conv::fold_affine_into_next_conv, Op::Conv { .. }),
     rule!(conv::fold_pad_into_conv, Op::Conv { .. }),
+    rule!(conv::fold_crop_into_conv, Op::Slice { .. }),
     rule!(conv::merge_parallel_convs, Op::Binary(Add)),
     rule!(conv::merge_consecutive_convs, Op::Conv { .. }),
+    rule!(pooling::average_before_conv, Op::Reduce { .. }),
+    rule!(pooling::chain_max_pools, Op::Pool { .. }),
     rule!(matmul::fold_affine_into_matmul, affine!()),
     rule!(matmul::fold_affine_into_next_matmul, Op::MatMul),
     rule!(matmul::merge_consecutive_matmuls, Op::MatMul),
@@ -55,6 +60,7 @@ pub const SHARED: &[Rule] = &[
     rule!(activation::recognize_clip, Op::Binary(Min | Max)),
     rule!(activation::recognize_leaky_relu, Op::Binary(PRelu)),
     rule!(attention::recognize_attention, Op::MatMul),
+    rule!(reshaped_attention::recognize_reshaped_attention, Op::MatMul),
     rule!(affine::merge_affines, affine!()),
     rule!(affine::factor_residual_gate, Op::Binary(Add)),
     rule!(layout::sink_transpose, if is_arithmetic),
