@@ -123,6 +123,7 @@ impl Expression {
             let term = match term {
                 schedule::Term::Head => Term::Head,
                 schedule::Term::Load(view) => Term::Load(bind(view)),
+                schedule::Term::Reshaped(_) => unreachable!("the CPU does not ask for these"),
                 schedule::Term::Scalar(known) => {
                     Term::Scalar(known.at(sizes).reshaped(&[]).expect("a scalar has one element"))
                 }

@@ -135,6 +135,7 @@ fn apply(function: Function, operands: &[&Tensor], dtype: DType) -> Result<Tenso
         Function::Scale => arithmetic(Binary::Mul, operands[0], operands[1], dtype),
         Function::Where => call(Op::Where, operands),
         Function::Cast => Ok(operands[0].cast(dtype)),
+        Function::Displace => unreachable!("the CPU does not ask for these"),
         Function::Quantize => {
             let mut level: Tensor = call(Op::Unary(Unary::Round), &operands[..1])?;
             if let Some(zero) = operands.get(1) {

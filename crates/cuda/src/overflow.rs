@@ -62,7 +62,7 @@ fn passes_on(step: &Step, buffer: Buffer) -> bool {
     for (term, _) in &step.sink.expression.terms {
         is_spoiled.push(match term {
             Term::Head => is_operand,
-            Term::Load(view) => view.buffer == buffer,
+            Term::Load(view) | Term::Reshaped(view) => view.buffer == buffer,
             Term::Scalar(_) => false,
             Term::Apply(function, operands) => {
                 let reads_spoiled = operands.iter().any(|&operand| is_spoiled[operand]);
@@ -82,6 +82,7 @@ fn keeps_non_finite(function: Function) -> bool {
     matches!(
         function,
         Function::Scale
+            | Function::Displace
             | Function::Binary(Binary::Add | Binary::Sub | Binary::Mul)
             | Function::Activation(HardSwish | Silu | Gelu | LeakyRelu { .. })
     )
@@ -93,7 +94,7 @@ pub fn stays_in_range(terms: &[(Term, DType)], index: usize) -> bool {
     for (term, dtype) in &terms[..=index] {
         stays.push(match term {
             Term::Head => false,
-            Term::Load(_) | Term::Scalar(_) => dtype.size() <= 2,
+            Term::Load(_) | Term::Reshaped(_) | Term::Scalar(_) => dtype.size() <= 2,
             Term::Apply(function, _) if is_bounded(*function) => true,
             Term::Apply(function, operands) => {
                 never_grows(*function) && operands.iter().all(|&operand| stays[operand])

@@ -3,7 +3,8 @@
 use umiak_ir::interpreter::Segment;
 use umiak_ir::{DType, Graph, Node, Op, Result};
 use umiak_schedule::{
-    Arena, Formulas, Region, Schedule, Sizes, fuse, lay_out, merge_projections, pad_inner_channels, trace,
+    Abilities, Arena, Formulas, Region, Schedule, Sizes, arrange_channels, convolve_before_upsampling, fuse,
+    lay_out, merge_projections, merge_row_moves, merge_sibling_convolutions, sum_short_products, trace,
     untranspose_convolutions,
 };
 
@@ -11,13 +12,24 @@ use crate::overflow::watched_steps;
 use crate::select::{has_fused_attention, select};
 use crate::step::{Kernel, Target, alignment};
 
+const ABILITIES: Abilities = Abilities {
+    factored_views: true,
+    displaced_stores: true,
+    shared_sectors: true,
+    repeating_attention: false,
+};
+
 /// The rewrites that this back end wants, which come before the graph is cut.
 pub fn prepare(graph: &Graph) -> Result<Graph> {
     let is_kept = |graph: &Graph, node: &Node| {
         !matches!(node.op, Op::Attention { .. }) || has_fused_attention(graph, node)
     };
     let graph = untranspose_convolutions(umiak_passes::decompose(graph, &is_kept)?)?;
-    merge_projections(pad_inner_channels(graph, alignment(DType::F16))?)
+    let graph = sum_short_products(graph, alignment(DType::F16))?;
+    // Siblings merge first, so that they share their work before an upsampling too, and again once they are padded.
+    let graph = convolve_before_upsampling(merge_sibling_convolutions(graph)?)?;
+    let graph = merge_sibling_convolutions(arrange_channels(graph, alignment(DType::F16))?)?;
+    merge_row_moves(merge_projections(graph)?)
 }
 
 pub struct Plan {
@@ -32,7 +44,8 @@ impl Plan {
     /// `sizes` holds what enters the segment, and gets the values of the plan's sizes.
     pub fn new(graph: &Graph, segment: &Segment, sizes: &mut Sizes, target: Target) -> Result<Self> {
         let ((schedule, arena), formulas) = trace(sizes, || {
-            let region = Region::new(graph, segment)?;
+            let mut region = Region::new(graph, segment)?;
+            region.abilities = ABILITIES;
             let schedule = select(lay_out(&region, &fuse(&region))?, target)?;
             let arena = Arena::place(&schedule);
             Ok((schedule, arena))

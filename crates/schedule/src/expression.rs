@@ -24,6 +24,9 @@ pub enum Function {
     Scale,
     /// `(x / step, zero?)`
     Quantize,
+    /// `(x, shift)` stores `x` this many elements after its place in the destination. Only a sink's last term is this,
+    /// and the one before it loads the shift, which the lanes of a vector share.
+    Displace,
 }
 
 #[derive(Clone, Debug)]
@@ -31,13 +34,16 @@ pub enum Term {
     /// What the kernel itself computed.
     Head,
     Load(View),
+    /// A load of the result's elements in row-major order, from a view with more axes. Only sinks have these, and
+    /// [`Factors`](crate::Factors) turns them into plain ones.
+    Reshaped(View),
     /// Passed as an argument, so that layers which differ only in such numbers share a kernel.
     Scalar(Known),
     /// The operands are earlier terms.
     Apply(Function, Vec<usize>),
 }
 
-/// Typed terms, of which the last is the result. All views have the result's shape.
+/// Typed terms, of which the last is the result. All plain loads have the result's shape.
 #[derive(Clone, Debug, Default)]
 pub struct Expression {
     pub terms: Vec<(Term, DType)>,
@@ -110,13 +116,28 @@ impl Expression {
 
     /// The view, if this does nothing but load it.
     pub fn as_view(&self) -> Option<&View> {
-        self.views().next().filter(|_| self.terms.len() == 1)
+        if let [(Term::Load(view), _)] = &self.terms[..] { Some(view) } else { None }
     }
 
     pub fn views(&self) -> impl Iterator<Item = &View> {
-        self.terms.iter().filter_map(|(term, _)| if let Term::Load(view) = term { Some(view) } else { None })
+        self.terms.iter().filter_map(|(term, _)| match term {
+            Term::Load(view) | Term::Reshaped(view) => Some(view),
+            _ => None,
+        })
     }
 
+    pub fn reshaped_views(&self) -> impl Iterator<Item = &View> {
+        self.terms
+            .iter()
+            .filter_map(|(term, _)| if let Term::Reshaped(view) = term { Some(view) } else { None })
+    }
+
+    /// Whether it is a sink's, and stores some results elsewhere than the destination says.
+    pub fn is_displaced(&self) -> bool {
+        matches!(self.terms.last(), Some((Term::Apply(Function::Displace, _), _)))
+    }
+
+    /// Reshaped loads stay as they are, which is right as long as `change` only splits or adds axes.
     pub fn map_views(mut self, change: impl Fn(&View) -> View) -> Self {
         for (term, _) in &mut self.terms {
             if let Term::Load(view) = term {
@@ -130,7 +151,7 @@ impl Expression {
     pub fn is_constant(&self) -> bool {
         self.terms.iter().all(|(term, _)| match term {
             Term::Head => false,
-            Term::Load(view) => view.is_constant() && view.is_fixed(),
+            Term::Load(view) | Term::Reshaped(view) => view.is_constant() && view.is_fixed(),
             Term::Scalar(value) => value.elements[0].fixed().is_some(),
             Term::Apply(..) => true,
         })
@@ -138,8 +159,12 @@ impl Expression {
 
     /// The order in which its largest operand is stored, which is the cheapest one for its result.
     pub fn order(&self, rank: usize) -> Vec<usize> {
-        let whole = self.views().filter(|view| !view.is_broadcast());
-        whole.min_by_key(|view| view.is_constant()).map_or_else(|| row_major(rank), View::order)
+        self.stored_order(rank).unwrap_or_else(|| row_major(rank))
+    }
+
+    pub(crate) fn stored_order(&self, rank: usize) -> Option<Vec<usize>> {
+        let whole = self.views().filter(|view| view.rank() == rank && !view.is_broadcast());
+        whole.min_by_key(|view| view.is_constant()).map(View::order)
     }
 }
 
@@ -149,6 +174,7 @@ impl fmt::Display for Expression {
         let spell = |(term, dtype): &(Term, DType)| match term {
             Term::Head => "head".into(),
             Term::Load(view) => view.buffer.to_string(),
+            Term::Reshaped(view) => format!("{}{:?}", view.buffer, view.shape),
             Term::Scalar(_) => "scalar".into(),
             Term::Apply(Function::Unary(kind), _) => format!("{kind:?}"),
             Term::Apply(Function::Activation(kind), _) => format!("{kind:?}"),

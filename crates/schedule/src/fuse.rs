@@ -5,6 +5,7 @@ use std::fmt;
 use rustc_hash::FxHashMap;
 use umiak_ir::{Class, Node, Op, Value};
 
+use crate::layout::repeats;
 use crate::region::Region;
 
 /// Bounds the size of a kernel's arguments, and the time to compile it.
@@ -77,7 +78,7 @@ pub fn fuse<'a>(region: &Region<'a>) -> Vec<Group<'a>> {
             let fits = if is_member {
                 group.members.len() < MOST_MEMBERS
             } else {
-                takes_epilogue(node) && group.anchor.is_none()
+                takes_epilogue(node) && group.anchor.is_none() && repeats(region, node).is_none()
             };
             fits && !region.is_output(value) && has_shape_of(region, value, group.members[0].output())
         };

@@ -44,6 +44,7 @@ mod cut;
 mod describe;
 mod expression;
 mod extents;
+mod factors;
 mod fuse;
 mod known;
 mod layout;
@@ -59,11 +60,15 @@ pub use arena::{Arena, Lifetime};
 pub use cut::{cut, runs_on_host, size_inputs};
 pub use describe::describe_segments;
 pub use expression::{Expression, Function, Sink, Term, widened};
+pub use factors::Factors;
 pub use fuse::{Group, fuse};
 pub use known::Known;
 pub use layout::lay_out;
-pub use region::Region;
-pub use rewrites::{merge_projections, pad_inner_channels, untranspose_convolutions};
+pub use region::{Abilities, Region};
+pub use rewrites::{
+    arrange_channels, convolve_before_upsampling, merge_projections, merge_row_moves,
+    merge_sibling_convolutions, sum_short_products, untranspose_convolutions,
+};
 pub use size::{Formulas, Size, Sizes, fixed_extents, is_empty, product, trace};
 pub use storage::{Constant, Home, Storage, Working};
 pub use task::{Operand, Output, Schedule, Task, Work};

@@ -9,7 +9,23 @@ use crate::extents::Extents;
 use crate::known::Known;
 use crate::size::Size;
 
+/// What a device's kernels can do beyond loading and storing views.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Abilities {
+    /// Sinks may have [reshaped loads](crate::Term::Reshaped), and a grid sample's images a batch of two axes.
+    pub factored_views: bool,
+    /// Sinks may end in a [displacement](crate::Function::Displace).
+    pub displaced_stores: bool,
+    /// Two kernels that each write half of a sector cost less than a copy.
+    pub shared_sectors: bool,
+    /// An attention's mask may have a batch that divides the result's, and is then tiled. Its keys and values may
+    /// have heads that divide the queries', and each then serves that many neighbours.
+    pub repeating_attention: bool,
+}
+
 pub struct Region<'a> {
+    /// None, unless a back end sets them.
+    pub abilities: Abilities,
     pub graph: &'a Graph,
     pub segment: &'a Segment,
     /// In order, without shape arithmetic and whatever only that reads.
@@ -57,7 +73,16 @@ impl<'a> Region<'a> {
                 readers.entry(input).or_default().push(node);
             }
         }
-        Ok(Self { graph, segment, nodes, extents, producers, readers, outputs })
+        Ok(Self {
+            abilities: Abilities::default(),
+            graph,
+            segment,
+            nodes,
+            extents,
+            producers,
+            readers,
+            outputs,
+        })
     }
 
     pub fn shape(&self, value: Value) -> Vec<Size> {

@@ -93,6 +93,13 @@ impl View {
         (0..self.rank()).filter(|&axis| !self.shape[axis].is(1) && !self.strides[axis].is(0))
     }
 
+    /// Whether both have the same elements at the same addresses, whatever the strides of their axes of one element.
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        let has_stride = |axis: usize| self.shape[axis].is(1) || self.strides[axis] == other.strides[axis];
+        (self.buffer, self.offset, &self.shape) == (other.buffer, other.offset, &other.shape)
+            && (0..self.rank()).all(has_stride)
+    }
+
     pub fn is_row_major(&self) -> bool {
         let dense = Self::dense(self.buffer, self.dtype, &self.shape, &row_major(self.rank()));
         (0..self.rank()).all(|axis| self.shape[axis].is(1) || self.strides[axis] == dense.strides[axis])
@@ -168,12 +175,8 @@ impl View {
         view
     }
 
-    /// The same elements, in row-major order, under another shape, if strides can express that.
-    pub fn reshaped(&self, shape: &[Size]) -> Option<Self> {
-        if self.is_empty() {
-            return Some(Self::dense(self.buffer, self.dtype, shape, &row_major(shape.len())));
-        }
-        // A run is a stretch of old axes that acts as one axis; each new axis must lie within one run.
+    /// The extent and the stride of each stretch of axes that acts as one.
+    pub(crate) fn runs(&self) -> Vec<(Size, Size)> {
         let mut runs: Vec<(Size, Size)> = Vec::new();
         for (&extent, &stride) in self.shape.iter().zip(&self.strides).filter(|(extent, _)| !extent.is(1)) {
             match runs.last_mut() {
@@ -181,6 +184,16 @@ impl View {
                 _ => runs.push((extent, stride)),
             }
         }
+        runs
+    }
+
+    /// The same elements, in row-major order, under another shape, if strides can express that.
+    pub fn reshaped(&self, shape: &[Size]) -> Option<Self> {
+        if self.is_empty() {
+            return Some(Self::dense(self.buffer, self.dtype, shape, &row_major(shape.len())));
+        }
+        // Each new axis must lie within one run.
+        let mut runs = self.runs();
         let mut strides = vec![Size::from(0); shape.len()];
         let (mut length, mut stride) = runs.pop().unwrap_or((1.into(), 1.into()));
         let mut covered = Size::from(1);

@@ -36,6 +36,7 @@ fn is_vectorised(function: Function, operand: DType, result: DType) -> bool {
         Function::Binary(_) | Function::Scale => is_real,
         Function::Cast => is_real || result == DType::Bool || operand == DType::Bool,
         Function::Where | Function::Quantize => true,
+        Function::Displace => false,
     }
 }
 
@@ -235,6 +236,7 @@ impl<'a> Compiler<'a, '_> {
             Function::Where => self.map(Simd::Select, &operands, &[]),
             Function::Cast if dtype == DType::Bool => self.map(Simd::Select, &operands, &[1.0, 0.0]),
             Function::Cast => operands[0],
+            Function::Displace => unreachable!("the CPU does not ask for these"),
             Function::Quantize => {
                 let mut level = self.map(Simd::Round, &operands[..1], &[]);
                 if let Some(&zero) = operands.get(1) {

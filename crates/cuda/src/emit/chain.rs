@@ -40,7 +40,9 @@ impl Emitter {
     }
 
     fn define_output(&mut self, name: &str, matrix: &Matrix, lanes: usize, check: RangeCheck) -> &mut Self {
-        let terms = &matrix.expression.terms[..];
+        // The last two terms of a displaced sink are for the store's address.
+        let terms = &matrix.expression.terms;
+        let terms = &terms[..terms.len() - if matrix.expression.is_displaced() { 2 } else { 0 }];
         // A final quantization is done as the lanes are packed.
         let (terms, setter) = match terms {
             [earlier @ .., (Term::Apply(Function::Quantize, operands), _)]
@@ -146,6 +148,11 @@ impl<'a> Chain<'a> {
             offset += &format!(" + {coordinate} * {lane_stride}");
         }
 
+        if whole == "store" && self.matrix.expression.is_displaced() {
+            let holder = if self.is_per_column(view - 1) { "columns." } else { "" };
+            offset += &format!(" + {holder}operand{}.lane[0]", view - 1);
+        }
+
         let (address, lanes) = (format!("p.{name} + ({offset})"), self.lanes);
         let is_ragged = !self.matrix.innermost().extent.is_multiple_of(lanes);
         let count = if is_ragged { "p.out_cols - col0".into() } else { lanes.to_string() };
@@ -205,6 +212,7 @@ impl<'a> Chain<'a> {
             let value = match term {
                 Term::Head => "head[i]".into(),
                 Term::Load(_) => self.loaded(index),
+                Term::Reshaped(_) => unreachable!("a matrix has plain loads only"),
                 Term::Apply(Function::Cast, operands)
                     if *dtype == DType::F32 && matches!(terms[operands[0]].0, Term::Load(_)) =>
                 {

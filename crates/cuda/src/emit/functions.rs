@@ -15,6 +15,7 @@ pub fn spell(function: Function, operands: &[String], from: DType, to: DType) ->
         Function::Where => format!("{x} ? {} : {}", operands[1], operands[2]),
         Function::Scale => format!("{x} * {}", operands[1]),
         Function::Quantize => format!("quantize({})", operands.join(", ")),
+        Function::Displace => unreachable!("only a store can displace a result"),
         Function::Cast if from.is_float() && matches!(to, DType::I8 | DType::U8) => format!("i64({x})"),
         Function::Cast if to == DType::F16 => format!("half(float({x}))"),
         Function::Cast => format!("{}({x})", stored_type(to)),

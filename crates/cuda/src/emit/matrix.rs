@@ -1,6 +1,6 @@
 //! How a kernel's rows and columns map to the elements of several views at once.
 
-use umiak_schedule::{Expression, Sink, Size, View};
+use umiak_schedule::{Expression, Factors, Sink, Size, View};
 
 /// Neighbouring axes that every view walks as one.
 #[derive(Clone, Debug)]
@@ -29,6 +29,9 @@ impl Matrix {
     }
 
     pub fn output(sink: &Sink, rows: &[usize], cols: &[usize]) -> Self {
+        if let Some(factors) = Factors::of(sink) {
+            return Self::output(&factors.sink(sink), &factors.axes(rows), &factors.axes(cols));
+        }
         let views = sink.expression.views().chain([&sink.destination]).cloned().collect();
         Self::new(sink.expression.clone(), views, &sink.destination.shape, rows, cols)
     }

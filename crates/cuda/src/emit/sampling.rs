@@ -12,9 +12,10 @@ use crate::step::{Step, lanes_along};
 
 /// Adds the image as `p.x`. A thread takes several channels if those are innermost.
 fn sample(mut e: Emitter, step: &Step, name: &'static str, templates: &'static [&'static str]) -> Launch {
-    let x = step.operands[0].view();
-    e.tensor("x", x);
-    let lanes = if step.order.last() == Some(&1) { lanes_along(x, 1) } else { 1 };
+    // A batch of two axes leaves its outer one to the operator.
+    let (x, outer_axes) = (step.operands[0].view(), step.operands[0].view().rank() - step.order.len());
+    e.tensor("x", &x.permuted(&Vec::from_iter(outer_axes..x.rank())));
+    let lanes = if step.order.last() == Some(&1) { lanes_along(x, outer_axes + 1) } else { 1 };
     Map { name, templates, lanes }.launch(e, step)
 }
 
@@ -74,7 +75,10 @@ pub fn resize(
 }
 
 pub fn grid_sample(mut e: Emitter, step: &Step, settings: &GridSample) -> Launch {
-    e.tensor("grid", step.operands[1].view());
+    let x = step.operands[0].view();
+    let has_split_batch = x.rank() > step.order.len();
+    e.flag("HAS_SPLIT_BATCH", has_split_batch).int("outer_stride", x.strides[0]);
+    e.divisor("inner_batch", x.shape[usize::from(has_split_batch)]).tensor("grid", step.operands[1].view());
     e.flag("IS_NEAREST", settings.nearest).flag("ALIGNS_CORNERS", settings.align_corners);
     e.flag("CLAMPS", settings.border != Border::Zeros).flag("REFLECTS", settings.border == Border::Reflect);
     sample(e, step, "grid_sample", map_templates!("maps/grid_sample.cuh"))

@@ -55,7 +55,7 @@ fn layer_key(step: &Step) -> Option<String> {
     };
     for (term, dtype) in &step.sink.expression.terms {
         match term {
-            Term::Load(view) => write!(key, " {dtype} {}", view.is_constant()),
+            Term::Load(view) | Term::Reshaped(view) => write!(key, " {dtype} {}", view.is_constant()),
             Term::Apply(function, _) => write!(key, " {dtype} {function:?}"),
             Term::Head | Term::Scalar(_) => Ok(()),
         }

@@ -1,6 +1,7 @@
 //! Plans and kernel sources are tested everywhere. Tests that need NVRTC or a GPU run with `--ignored`.
 
 mod graphs;
+mod layouts;
 mod on_gpu;
 mod planning;
 mod random_graphs;

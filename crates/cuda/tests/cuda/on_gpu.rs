@@ -13,8 +13,8 @@ use crate::graphs::{self, Example, window};
 use crate::runners::{runner, runner_of_rank, runner_with};
 
 /// How far a float may be from the CPU's, as a share of its tensor's largest magnitude.
-const FP32_TOLERANCE: f64 = 2e-5;
-const FP16_TOLERANCE: f64 = 4e-3;
+pub const FP32_TOLERANCE: f64 = 2e-5;
+pub const FP16_TOLERANCE: f64 = 4e-3;
 
 /// The outputs that differ: floats by more than `tolerance`, int8 levels by more than one, and others at all.
 fn differences(graph: &Graph, found: &[Tensor], expected: &[Tensor], tolerance: f64) -> Vec<String> {
@@ -42,7 +42,7 @@ fn assert_agrees(session: &Runner, graph: &Graph, inputs: &[Tensor], tolerance: 
 }
 
 /// Runs every variant of every step three times: launched one by one, and at last as a CUDA graph.
-fn check_all_variants(example: Example, tolerance: f64) {
+pub fn check_all_variants(example: Example, tolerance: f64) {
     let expected = Evaluator::new(example.graph.clone()).run(&example.inputs).unwrap();
     let planned = planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap();
     let ranks: Vec<_> = (0..planned.iter().map(|kernel| kernel.sources.len()).max().unwrap()).collect();

@@ -11,13 +11,14 @@ use crate::task::{Operand, Work};
 use crate::view::{Buffer, View, row_major};
 
 pub fn gather(state: &mut State, group: &Group, node: &Node) {
+    if state.is_defined(node.output()) {
+        let head = state.source(node.output());
+        return pointwise::continued(state, group, head);
+    }
     let x = state.view(node.inputs[0]);
     match as_slice(state, node, &x) {
         Some(slice) if group.members.is_empty() => state.define(node.output(), slice),
-        Some(slice) => {
-            let expression = pointwise::expression(state, group, Expression::load(slice));
-            state.defer_or_store(group.result(), expression);
-        }
+        Some(slice) => pointwise::continued(state, group, Expression::load(slice)),
         None => row_major_task(state, group, node),
     }
 }

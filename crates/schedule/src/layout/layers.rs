@@ -55,7 +55,19 @@ pub fn deformable_convolution(state: &mut State, group: &Group, node: &Node) {
 }
 
 pub fn attention(state: &mut State, group: &Group, node: &Node) -> Result<()> {
-    let (operands, head) = (state.operands(node, 0), Expression::head(state.graph.dtype(node.output())));
+    let (mut operands, head) = (Vec::new(), Expression::head(state.graph.dtype(node.output())));
+    for (position, &input) in node.inputs.iter().enumerate() {
+        // The axis that may be repeated, and which of its two factors then counts the copies.
+        let repeats = [None, Some((1, 2)), Some((1, 2)), Some((0, 0))][position]
+            .filter(|_| state.region.abilities.repeating_attention && state.graph.rank(input) == 4);
+        let distinct = repeats.and_then(|(axis, copies)| {
+            state.factored(input, |x| {
+                let view = x.split_only_at(axis).filter(|view| view.strides[copies].is(0))?;
+                Some(view.permuted(&Vec::from_iter((0..5).filter(|&other| other != copies))))
+            })
+        });
+        operands.push(Operand::Stored(distinct.unwrap_or_else(|| state.view(input))));
+    }
     ensure!(operands[1].view().shape[2] > 0, Input, "it has no keys");
     // Heads are stored side by side, as the projection that follows wants them.
     push_fused(state, group, node.op.clone(), operands, head, &[0, 2, 1, 3]);
@@ -75,10 +87,13 @@ pub fn sampling(state: &mut State, group: &Group, node: &Node) -> Result<()> {
     {
         head = Expression::head(DType::I64);
     }
-    let x = state.view(stored);
+    let takes_split_batch = matches!(node.op, Op::GridSample(_));
+    let split = state.factored(stored, |x| x.split_only_at(0).filter(|_| takes_split_batch).cloned());
+    let (x, rank) = (split.unwrap_or_else(|| state.view(stored)), state.graph.rank(stored));
+    let channel_axis = x.rank() - rank + 1;
     ensure!(!x.is_empty(), Input, "its image is empty");
-    let is_channels_last = x.strides[1].is(1) && !x.shape[1].is(1);
-    let order = if is_channels_last { channels_last(x.rank()) } else { row_major(x.rank()) };
+    let is_channels_last = x.strides[channel_axis].is(1) && !x.shape[channel_axis].is(1);
+    let order = if is_channels_last { channels_last(rank) } else { row_major(rank) };
     let operands = [vec![Operand::Stored(x)], state.operands(node, 1)].concat();
     push_fused(state, group, node.op.clone(), operands, head, &order);
     Ok(())

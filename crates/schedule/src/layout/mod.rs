@@ -3,9 +3,12 @@
 //! Convolutions write channels-last, and other operators keep the order of their input, so a network converts its
 //! layout once.
 
+mod displaced;
+mod factored;
 mod indexing;
 mod layers;
 mod moves;
+mod places;
 mod pointwise;
 mod quantized;
 mod reductions;
@@ -17,6 +20,7 @@ use crate::fuse::Group;
 use crate::region::Region;
 use crate::size::is_empty;
 use crate::task::Schedule;
+pub(crate) use factored::{repeats, repeats_elements};
 use state::State;
 
 pub fn lay_out(region: &Region, groups: &[Group]) -> Result<Schedule> {
@@ -34,13 +38,21 @@ fn add(state: &mut State, group: &Group) -> Result<()> {
         results.iter().for_each(|&result| drop(state.row_major_result(result)));
         return Ok(());
     }
+    // The task that made its operand may have written it in place.
+    if results.iter().all(|&result| state.is_defined(result)) {
+        return Ok(());
+    }
     let Some(node) = group.anchor else {
         pointwise::chain(state, group);
         return Ok(());
     };
+    if let Some(counts) = repeats(state.region, node) {
+        moves::repeat(state, node, &counts, false);
+        return Ok(());
+    }
     match &node.op {
         Op::Reshape { .. } | Op::Squeeze { .. } | Op::Unsqueeze { .. } => moves::reshape(state, node),
-        Op::Transpose { perm } => moves::define_view(state, node, |x, _| x.permuted(perm)),
+        Op::Transpose { perm } => moves::transpose(state, node, perm),
         Op::Expand => moves::define_view(state, node, |x, shape| x.broadcast(shape)),
         Op::Trim => moves::define_view(state, node, |x, shape| x.sliced(0, 0, shape[0])),
         Op::Slice { axes } => moves::slice(state, node, axes),

@@ -2,6 +2,8 @@
 
 use umiak_ir::Node;
 
+use super::factored::Factored;
+use super::places::{destination, joined_order};
 use super::pointwise::push_fused;
 use super::state::State;
 use crate::expression::{Expression, Sink};
@@ -19,9 +21,24 @@ pub fn define_view(state: &mut State, node: &Node, change: impl FnOnce(&View, &[
     state.define(node.output(), view);
 }
 
+pub fn transpose(state: &mut State, node: &Node, perm: &[usize]) {
+    match state.factored(node.inputs[0], |x| Some(x.permuted(perm))) {
+        Some(factored) => state.define_factored(node.output(), factored),
+        None => define_view(state, node, |x, _| x.permuted(perm)),
+    }
+}
+
 pub fn reshape(state: &mut State, node: &Node) {
-    let (x, shape) = (state.view(node.inputs[0]), state.shape(node.output()));
-    let view = x.reshaped(&shape).unwrap_or_else(|| {
+    let (source, shape) = (node.inputs[0], state.shape(node.output()));
+    let x = state.factored(source, |x| x.as_view().cloned()).unwrap_or_else(|| state.view(source));
+    let view = x.reshaped(&shape);
+    if view.is_none()
+        && state.region.abilities.factored_views
+        && let Some(factored) = Factored::reshaped(&x, &shape)
+    {
+        return state.define_factored(node.output(), factored);
+    }
+    let view = view.unwrap_or_else(|| {
         let copy = state.materialize(Expression::load(x.clone()), &x.shape, &row_major(x.rank()));
         View::dense(copy.buffer, copy.dtype, &shape, &row_major(shape.len()))
     });
@@ -59,15 +76,23 @@ pub fn split(state: &mut State, node: &Node, axis: usize) {
 pub fn concat(state: &mut State, node: &Node, axis: usize) {
     let values: Vec<_> = node.inputs.iter().copied().filter(|&part| state.shape(part)[axis] != 0).collect();
     let counts: Vec<_> = values.iter().map(|&part| state.shape(part)[axis]).collect();
-    let mut parts = Vec::new();
+    let (mut parts, mut orders) = (Vec::new(), Vec::new());
     for &part in &values {
-        parts.push(state.source(part));
+        let factored = state.factored(part, |x| Some((x.source(), x.order.clone())));
+        let (source, order) = factored.unwrap_or_else(|| {
+            let source = state.source(part);
+            let order = source.order(state.graph.rank(part));
+            (source, order)
+        });
+        parts.push(source);
+        orders.push(order);
     }
     let largest = (0..parts.len()).max_by_key(|&part| counts[part].fixed().unwrap_or(i64::MAX)).unwrap_or(0);
-    let order = parts[largest].order(state.graph.rank(node.output()));
+    let order = joined_order(&orders[largest], axis, counts[largest]);
     let mostly_stored = 2 * parts.iter().filter(|part| part.as_view().is_some()).count() > parts.len();
-    let is_one_pass = mostly_stored && parts.len() <= MOST_PARTS && !state.is_reserved(node.output());
-    let whole = state.destination(node.output(), &order);
+    let is_one_pass =
+        mostly_stored && parts.len() <= MOST_PARTS && state.reservation(node.output()).is_none();
+    let whole = destination(state, node.output(), &order);
     state.define(node.output(), whole.clone());
     if is_one_pass {
         let mut operands = Vec::new();
@@ -80,16 +105,30 @@ pub fn concat(state: &mut State, node: &Node, axis: usize) {
     let mut first = Size::from(0);
     for (part, count) in parts.into_iter().zip(counts) {
         let place = whole.sliced(axis, first, count);
-        if part.as_view() != Some(&place) {
+        if !part.as_view().is_some_and(|view| view.is_same_place(&place)) {
             state.copy(part, &place);
         }
         first = first + count;
     }
 }
 
+/// Along each axis, `counts` copies of each element, or with `tiles`, of the whole axis.
+pub fn repeat(state: &mut State, node: &Node, counts: &[Size], tiles: bool) {
+    let (x, shape) = (state.source(node.inputs[0]), state.shape(node.inputs[0]));
+    state.define_factored(node.output(), Factored::repeated(x, &shape, counts, tiles));
+}
+
 pub fn tile(state: &mut State, node: &Node) {
+    if state.region.abilities.factored_views {
+        let (counts, shape) = (state.sizes(node.inputs[1]).elements, state.shape(node.inputs[0]));
+        let only_broadcasts = shape.iter().zip(&counts).all(|(extent, count)| extent.is(1) || count.is(1));
+        return match only_broadcasts {
+            true => define_view(state, node, |x, shape| x.broadcast(shape)),
+            false => repeat(state, node, &counts, true),
+        };
+    }
     let mut x = state.view(node.inputs[0]);
-    let whole = state.destination(node.output(), &x.order());
+    let whole = destination(state, node.output(), &x.order());
     let mut copies = whole.clone();
     for axis in (0..x.rank()).rev() {
         copies = copies.split_axis(axis, x.shape[axis]);

@@ -3,6 +3,9 @@
 use rustc_hash::FxHashMap;
 use umiak_ir::{Binary, DType, Node, Op, Tensor, Value};
 
+use super::displaced;
+use super::factored::Factored;
+use super::places::destination;
 use super::state::State;
 use crate::expression::{Expression, Function, Sink, widened};
 use crate::fuse::Group;
@@ -11,8 +14,19 @@ use crate::task::{Operand, Work};
 
 /// A group without an anchor.
 pub fn chain(state: &mut State, group: &Group) {
-    let expression = expression(state, group, Expression::default());
-    state.defer_or_store(group.result(), expression);
+    continued(state, group, Expression::default());
+}
+
+/// The group's members, after an anchor that has become `head`, which only loads.
+pub fn continued(state: &mut State, group: &Group, head: Expression) {
+    let (expression, factored_order) = expression(state, group, head, &|_| true);
+    match factored_order {
+        Some(order) => {
+            let order = expression.stored_order(order.len()).unwrap_or(order);
+            state.store(group.result(), expression, &order);
+        }
+        None => state.defer_or_store(group.result(), expression),
+    }
 }
 
 /// Adds the task of a group's anchor, whose results go through `head` and then through the group's members.
@@ -24,10 +38,15 @@ pub fn push_fused(
     head: Expression,
     order: &[usize],
 ) {
-    let expression = expression(state, group, head);
-    let destination = state.destination(group.result(), order);
-    state.define(group.result(), destination.clone());
-    state.push(Work::Operator(op), operands, Sink { expression, destination }, order);
+    let is_layer = matches!(op, Op::Conv { .. } | Op::MatMul);
+    let (expression, _) =
+        expression(state, group, head, &|x| is_layer && x.suits_layer(order[order.len() - 1]));
+    let sink = displaced::sink(state, &op, group.result(), &expression, order).unwrap_or_else(|| {
+        let destination = destination(state, group.result(), order);
+        state.define(group.result(), destination.clone());
+        Sink { expression, destination }
+    });
+    state.push(Work::Operator(op), operands, sink, order);
 }
 
 /// `value`, laid over `shape` from `first_axis` on.
@@ -35,20 +54,27 @@ pub fn aligned(state: &mut State, value: Value, first_axis: usize, shape: &[Size
     state.source(value).map_views(|view| view.aligned(first_axis, shape))
 }
 
-/// Continues `head`, which is the result of the group's anchor if it has one, with the group's members.
-pub fn expression(state: &mut State, group: &Group, head: Expression) -> Expression {
+/// Continues `head`, which is the result of the group's anchor if it has one, with the group's members. If it
+/// loads an operand over finer axes, as `can_load` allows, this also gives that operand's order.
+fn expression(
+    state: &mut State,
+    group: &Group,
+    head: Expression,
+    can_load: &dyn Fn(&Factored) -> bool,
+) -> (Expression, Option<Vec<usize>>) {
     let terms = group.anchor.iter().map(|anchor| (anchor.output(), head.result())).collect();
     let is_inexact = |anchor: &Node| {
         matches!(anchor.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul | Op::Pool { .. })
     };
     let shape = state.shape(group.result());
+    let is_inexact = group.anchor.is_some_and(is_inexact);
     let mut chain =
-        Chain { state, shape, expression: head, terms, is_inexact: group.anchor.is_some_and(is_inexact) };
+        Chain { state, shape, expression: head, terms, is_inexact, can_load, factored_order: None };
     for node in &group.members {
         let term = chain.add(node);
         chain.terms.insert(node.output(), term);
     }
-    chain.expression
+    (chain.expression, chain.factored_order)
 }
 
 struct Chain<'s, 'g> {
@@ -58,13 +84,28 @@ struct Chain<'s, 'g> {
     terms: FxHashMap<Value, usize>,
     /// Whether the head's last bits are arbitrary anyway, so that a division may become a multiplication.
     is_inexact: bool,
+    can_load: &'s dyn Fn(&Factored) -> bool,
+    /// Of the one operand that is loaded over finer axes. Those of two might not nest.
+    factored_order: Option<Vec<usize>>,
 }
 
 impl Chain<'_, '_> {
     fn operand(&mut self, value: Value) -> usize {
-        let term = self.parameter(value, None);
+        let term = self.factored(value).unwrap_or_else(|| self.parameter(value, None));
         self.terms.insert(value, term);
         term
+    }
+
+    fn factored(&mut self, value: Value) -> Option<usize> {
+        let (own, is_first) = (self.state.shape(value), self.factored_order.is_none());
+        let fits = |x: &Factored| {
+            let mut axes = own.iter().zip(&self.shape);
+            is_first && axes.all(|(a, b)| a.is(1) == b.is(1)) && own == self.shape && (self.can_load)(x)
+        };
+        let (source, order) =
+            self.state.factored(value, |x| fits(x).then(|| (x.source(), x.order.clone())))?;
+        self.factored_order = Some(order);
+        Some(self.expression.append(source))
     }
 
     /// A vector along `axis`, or without one, an operand that is broadcast as usual.

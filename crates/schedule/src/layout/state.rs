@@ -5,6 +5,8 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use umiak_ir::{Graph, Node, Op, Origin, Role, Value};
 
+use super::factored::Factored;
+use super::places::destination;
 use crate::expression::{Expression, Sink};
 use crate::fuse::Group;
 use crate::known::Known;
@@ -14,14 +16,13 @@ use crate::storage::{Home, Storage};
 use crate::task::{Operand, Output, Schedule, Task, Work};
 use crate::view::{Buffer, View, row_major};
 
-/// The unit in which memory is written. Writing a part of one makes a device read the rest.
-const SECTOR_BYTES: i64 = 32;
-
 #[derive(Clone)]
 enum Slot {
     Stored(View),
     /// Left for its reader to compute as it loads, with the operators that this stands for.
     Deferred(Expression, Vec<Arc<Origin>>),
+    /// The same, for the readers that can load over finer axes.
+    Factored(Factored, Vec<Arc<Origin>>),
 }
 
 pub struct State<'a> {
@@ -131,6 +132,20 @@ impl<'a> State<'a> {
         self.slots.insert(value, Slot::Stored(view));
     }
 
+    pub fn is_defined(&self, value: Value) -> bool {
+        self.slots.contains_key(&value)
+    }
+
+    pub fn define_factored(&mut self, value: Value, factored: Factored) {
+        self.slots.insert(value, Slot::Factored(factored, self.origins.clone()));
+    }
+
+    /// What `take` makes of `value`, if that has been left over finer axes.
+    pub fn factored<T>(&mut self, value: Value, take: impl FnOnce(&Factored) -> Option<T>) -> Option<T> {
+        let Some(Slot::Factored(factored, origins)) = self.slots.get(&value) else { return None };
+        take(factored).inspect(|_| self.origins.extend(origins.iter().cloned()))
+    }
+
     /// Leaves `value` to be computed by its readers, if that repeats no real work.
     pub fn defer_or_store(&mut self, value: Value, expression: Expression) {
         let is_conversion =
@@ -166,29 +181,39 @@ impl<'a> State<'a> {
 
     /// Where `value` is in memory, after putting it there if need be.
     pub fn view(&mut self, value: Value) -> View {
-        let view = match (self.slots.get(&value).cloned(), self.graph.constant(value)) {
+        let (expression, order, origins) = match (self.slots.get(&value).cloned(), self.graph.constant(value))
+        {
             (Some(Slot::Stored(view)), _) => return view,
             (Some(Slot::Deferred(expression, origins)), _) => {
-                let readers = std::mem::replace(&mut self.origins, origins);
-                let view = self.store(value, expression);
-                self.origins = readers;
-                view
+                let order = expression.order(self.graph.rank(value));
+                (expression, order, origins)
             }
-            (None, Some(tensor)) => self.storage.constant(tensor.clone()),
-            (None, None) => self.literal(value),
+            (Some(Slot::Factored(factored, origins)), _) => (factored.source(), factored.order, origins),
+            (None, constant) => {
+                let view = match constant {
+                    Some(tensor) => self.storage.constant(tensor.clone()),
+                    None => self.literal(value),
+                };
+                self.define(value, view.clone());
+                return view;
+            }
         };
-        self.define(value, view.clone());
+        let readers = std::mem::replace(&mut self.origins, origins);
+        let view = self.store(value, expression, &order);
+        self.origins = readers;
         view
     }
 
-    fn store(&mut self, value: Value, expression: Expression) -> View {
-        let order = expression.order(self.graph.rank(value));
-        if expression.is_constant() {
-            return self.materialize(expression, &self.shape(value), &order);
-        }
-        let destination = self.destination(value, &order);
-        self.copy(expression, &destination);
-        destination
+    pub fn store(&mut self, value: Value, expression: Expression, order: &[usize]) -> View {
+        let view = if expression.is_constant() {
+            self.materialize(expression, &self.shape(value), order)
+        } else {
+            let destination = destination(self, value, order);
+            self.copy(expression, &destination);
+            destination
+        };
+        self.define(value, view.clone());
+        view
     }
 
     fn literal(&mut self, value: Value) -> View {
@@ -226,8 +251,12 @@ impl<'a> State<'a> {
         }
     }
 
-    pub fn is_reserved(&self, value: Value) -> bool {
-        self.reserved.contains_key(&value)
+    pub fn reserve(&mut self, value: Value, view: View) {
+        self.reserved.insert(value, view);
+    }
+
+    pub fn reservation(&self, value: Value) -> Option<&View> {
+        self.reserved.get(&value)
     }
 
     /// New dense memory for `value`, for kernels that cannot write to just any view.
@@ -239,39 +268,6 @@ impl<'a> State<'a> {
 
     pub fn row_major_result(&mut self, value: Value) -> View {
         self.dense_result(value, &row_major(self.graph.rank(value)))
-    }
-
-    /// Where to write `value`: into the concatenation that reads it, if any, and else to new memory in `order`.
-    pub fn destination(&mut self, value: Value, order: &[usize]) -> View {
-        if let Some(view) = self.reserved.get(&value) {
-            return view.clone();
-        }
-        let (dtype, shape) = (self.graph.dtype(value), self.shape(value));
-        if self.region.is_output(value) {
-            return self.storage.allocate(dtype, &shape, &row_major(shape.len()));
-        }
-        let concat = self.region.readers(value).iter().find_map(|reader| self.in_place_concat(reader, order));
-        let Some((concat, axis)) = concat else { return self.storage.allocate(dtype, &shape, order) };
-        let whole = self.destination(concat.output(), order);
-        self.reserved.insert(concat.output(), whole.clone());
-        let before = concat.inputs.iter().take_while(|&&part| part != value);
-        whole.sliced(
-            axis,
-            before.fold(Size::from(0), |first, &part| first + self.shape(part)[axis]),
-            shape[axis],
-        )
-    }
-
-    /// The node and its axis, if it is a concatenation whose parts are best written straight into it. Along the
-    /// innermost axis, they must be whole sectors.
-    fn in_place_concat(&self, node: &'a Node, order: &[usize]) -> Option<(&'a Node, usize)> {
-        let Op::Concat { axis } = node.op else { return None };
-        let is_whole = |&part: &Value| {
-            (self.shape(part)[axis] * self.graph.dtype(part).size())
-                .fixed()
-                .is_some_and(|bytes| bytes % SECTOR_BYTES == 0)
-        };
-        (order.last() != Some(&axis) || node.inputs.iter().all(is_whole)).then_some((node, axis))
     }
 
     /// The node's operands from `first` on, each stored or known.

@@ -58,7 +58,7 @@ fn filters_by_phase(b: &mut Builder, weight: Value, window: &Window, taps: [usiz
 }
 
 /// `[image, (phase y, phase x, filter), y, x]` as `[image, filter, (y, phase y), (x, phase x)]`, with channels stored last.
-fn interleaved(b: &mut Builder, phases: Value, strides: &[usize], filters: usize) -> Result<Value> {
+pub fn interleaved(b: &mut Builder, phases: Value, strides: &[usize], filters: usize) -> Result<Value> {
     let (images, height, width) = (b.extent(phases, 0)?, b.extent(phases, 2)?, b.extent(phases, 3)?);
     let [stride_y, stride_x, filters] = [strides[0], strides[1], filters].map(|count| b.int(count as i64));
     let split = b.reshape(phases, &[images, stride_y, stride_x, filters, height, width])?;
