@@ -4,14 +4,25 @@
 //! positions, counts and constants that 8 bits would ruin. So a value is rounded only where it enters or leaves
 //! bfloat16, and the type that layers compute in is left to the chosen precision.
 
-use umiak_ir::{Builder, DType, Result, Tensor, Value};
+use umiak_ir::{Builder, DType, Origin, Result, Tensor, Value};
 
 use super::driver::Driver;
 use crate::code::{Operation, VarId, Variable};
 use crate::convert::Binding;
 
 /// An input, as converters see it.
-pub(super) fn held(b: &mut Builder, value: Value) -> Result<Value> {
+pub(super) fn held_input(b: &mut Builder, name: &str, value: Value) -> Result<Value> {
+    if b.dtype(value) == DType::BF16 {
+        b.set_origin(Origin {
+            operator: "feed".into(),
+            output: name.into(),
+            place: "a bfloat16 input".into(),
+        });
+    }
+    held(b, value)
+}
+
+fn held(b: &mut Builder, value: Value) -> Result<Value> {
     if b.dtype(value) == DType::BF16 { b.cast(value, DType::F32) } else { Ok(value) }
 }
 

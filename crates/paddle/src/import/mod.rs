@@ -238,7 +238,7 @@ fn input(b: &mut Builder, code: &Code, id: VarId, options: &ImportOptions) -> Re
         shape.clone_from(given);
     }
     let given = b.input(name, declared.element.stored()?, &shape)?;
-    bfloat16::held(b, given)
+    bfloat16::held_input(b, name, given)
 }
 
 fn parameter(

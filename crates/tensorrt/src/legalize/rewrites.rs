@@ -31,6 +31,8 @@ pub fn find(graph: &Graph, node: &Node) -> Option<Rewrite> {
         {
             with_separate_padding
         }
+        // The builder fails on these in bfloat16.
+        Op::ConvTranspose { .. } if graph.dtype(x) == DType::BF16 => in_float32,
         Op::Softmax { .. } | Op::TopK { .. } if graph.rank(x) == 1 => as_one_row,
         Op::TopK { axis, .. } if axis + 4 < graph.rank(x) => top_k_on_last_axis,
         Op::TopK { .. } if (TOP_K_LIMIT + 1..=MAX_TOP_K).contains(&upper_bound(graph, node.inputs[1])?) => {
