@@ -3,9 +3,7 @@
 use umiak_ir::interpreter::Segment;
 use umiak_ir::{DType, Graph, Node, Op, Result};
 use umiak_schedule::{
-    Abilities, Arena, Formulas, Region, Schedule, Sizes, arrange_channels, convolve_before_upsampling, fuse,
-    lay_out, merge_projections, merge_row_moves, merge_sibling_convolutions, sum_short_products, trace,
-    untranspose_convolutions,
+    Abilities, Arena, Formulas, Region, Schedule, Sizes, fuse, lay_out, rearranged_for_vectors, trace,
 };
 
 use crate::overflow::watched_steps;
@@ -15,6 +13,7 @@ use crate::step::{Kernel, Target, alignment};
 const ABILITIES: Abilities = Abilities {
     factored_views: true,
     displaced_stores: true,
+    sampled_sums: true,
     shared_sectors: true,
     repeating_attention: false,
 };
@@ -24,12 +23,7 @@ pub fn prepare(graph: &Graph) -> Result<Graph> {
     let is_kept = |graph: &Graph, node: &Node| {
         !matches!(node.op, Op::Attention { .. }) || has_fused_attention(graph, node)
     };
-    let graph = untranspose_convolutions(umiak_passes::decompose(graph, &is_kept)?)?;
-    let graph = sum_short_products(graph, alignment(DType::F16))?;
-    // Siblings merge first, so that they share their work before an upsampling too, and again once they are padded.
-    let graph = convolve_before_upsampling(merge_sibling_convolutions(graph)?)?;
-    let graph = merge_sibling_convolutions(arrange_channels(graph, alignment(DType::F16))?)?;
-    merge_row_moves(merge_projections(graph)?)
+    rearranged_for_vectors(umiak_passes::decompose(graph, &is_kept)?, alignment(DType::F16))
 }
 
 pub struct Plan {

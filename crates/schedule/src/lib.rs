@@ -65,10 +65,7 @@ pub use fuse::{Group, fuse};
 pub use known::Known;
 pub use layout::lay_out;
 pub use region::{Abilities, Region};
-pub use rewrites::{
-    arrange_channels, convolve_before_upsampling, merge_projections, merge_row_moves,
-    merge_sibling_convolutions, sum_short_products, untranspose_convolutions,
-};
+pub use rewrites::{merge_projections, rearranged_for_vectors, untranspose_convolutions};
 pub use size::{Formulas, Size, Sizes, fixed_extents, is_empty, product, trace};
 pub use storage::{Constant, Home, Storage, Working};
 pub use task::{Operand, Output, Schedule, Task, Work};

@@ -16,6 +16,9 @@ pub struct Abilities {
     pub factored_views: bool,
     /// Sinks may end in a [displacement](crate::Function::Displace).
     pub displaced_stores: bool,
+    /// A grid sample may have several images, each with its grid, and then weights. It gives the weighted sum of all
+    /// their points. Every batch then has two axes.
+    pub sampled_sums: bool,
     /// Two kernels that each write half of a sector cost less than a copy.
     pub shared_sectors: bool,
     /// An attention's mask may have a batch that divides the result's, and is then tiled. Its keys and values may

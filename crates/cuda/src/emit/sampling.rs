@@ -75,13 +75,29 @@ pub fn resize(
 }
 
 pub fn grid_sample(mut e: Emitter, step: &Step, settings: &GridSample) -> Launch {
+    e.flag("IS_NEAREST", settings.nearest).flag("ALIGNS_CORNERS", settings.align_corners);
+    e.flag("CLAMPS", settings.border != Border::Zeros).flag("REFLECTS", settings.border == Border::Reflect);
+    if step.operands.len() > 2 {
+        return sampled_sum(e, step);
+    }
     let x = step.operands[0].view();
     let has_split_batch = x.rank() > step.order.len();
     e.flag("HAS_SPLIT_BATCH", has_split_batch).int("outer_stride", x.strides[0]);
     e.divisor("inner_batch", x.shape[usize::from(has_split_batch)]).tensor("grid", step.operands[1].view());
-    e.flag("IS_NEAREST", settings.nearest).flag("ALIGNS_CORNERS", settings.align_corners);
-    e.flag("CLAMPS", settings.border != Border::Zeros).flag("REFLECTS", settings.border == Border::Reflect);
-    sample(e, step, "grid_sample", map_templates!("maps/grid_sample.cuh"))
+    sample(e, step, "grid_sample", map_templates!("maps/grid_places.cuh", "maps/grid_sample.cuh"))
+}
+
+fn sampled_sum(mut e: Emitter, step: &Step) -> Launch {
+    let (levels, weights) = step.operands.as_chunks();
+    let (mut names, mut lanes) = (String::new(), usize::MAX);
+    for (index, [x, grid]) in levels.iter().enumerate() {
+        lanes = lanes.min(lanes_along(x.view(), 2));
+        e.tensor(&format!("x{index}"), x.view()).tensor(&format!("grid{index}"), grid.view());
+        names += &format!(" X(x{index}, grid{index}, {})", grid.view().shape[3].pin());
+    }
+    e.declare(format_args!("#define FOR_EACH_LEVEL(X){names}")).tensor("weights", weights[0].view());
+    let templates = map_templates!("maps/grid_places.cuh", "maps/sampled_sum.cuh");
+    Map { name: "sampled_sum", templates, lanes }.launch(e, step)
 }
 
 pub fn roi_align(mut e: Emitter, step: &Step, settings: &RoiAlign) -> Launch {

@@ -172,7 +172,7 @@ fn grouped_heads() -> Example {
 }
 
 /// Levels of pixels are joined into one sequence, whose heads are then sampled level by level.
-fn deformable_attention() -> Example {
+fn deformable_attention(keeps_samples: bool) -> Example {
     Example::new(|s| {
         let mut levels = Vec::new();
         for side in [6, 3] {
@@ -199,18 +199,22 @@ fn deformable_attention() -> Example {
         let by_query = swapped(s, sums, &[-1, 32, 5], &[0, 2, 1], &[-1, 5, 32])?;
         let y = s.linear(by_query, 8)?;
         s.output("y", y);
+        if keeps_samples {
+            s.output("samples", samples[0]);
+        }
         Ok(())
     })
 }
 
-const EXAMPLES: [fn() -> Example; 7] = [
+const EXAMPLES: [fn() -> Example; 8] = [
     shuffle_units,
     cross_stage_block,
     feature_pyramid,
     upsampling_head,
     shifted_windows,
     grouped_heads,
-    deformable_attention,
+    || deformable_attention(false),
+    || deformable_attention(true),
 ];
 
 /// The kernels that only move elements, or compute pointwise.
@@ -237,8 +241,11 @@ fn shifted_windows_copy_no_rows() {
 }
 
 #[test]
-fn deformable_attention_copies_only_its_result() {
-    assert_eq!(copies(deformable_attention()), 1);
+fn deformable_attention_is_one_kernel() {
+    let example = deformable_attention(false);
+    let planned = planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap();
+    let others = planned.iter().map(|kernel| kernel.name).filter(|name| !name.starts_with("gemm"));
+    assert_eq!(Vec::from_iter(others), ["sampled_sum"]);
 }
 
 #[test]

@@ -55,6 +55,7 @@ pub const SHARED: &[Rule] = &[
     rule!(matmul::merge_consecutive_matmuls, Op::MatMul),
     rule!(norm::fold_affine_into_norm, affine!()),
     rule!(norm::recognize_norm, Op::Binary(Mul | Div)),
+    rule!(norm::recognize_channel_norm, Op::Binary(Div)),
     rule!(activation::recognize_gated_activation, Op::Binary(Mul)),
     rule!(activation::recognize_hard_sigmoid, affine!()),
     rule!(activation::recognize_clip, Op::Binary(Min | Max)),

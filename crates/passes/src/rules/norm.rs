@@ -26,6 +26,29 @@ pub fn recognize_norm(r: &mut Rewriter, node: &Node) -> Matched<Value> {
     }
 }
 
+/// Layer norm over one inner axis, as ConvNeXt spells it for an image's channels. That axis is moved last and back.
+pub fn recognize_channel_norm(r: &mut Rewriter, node: &Node) -> Matched<Value> {
+    let (centred, rank) = (node.inputs[0], r.rank(node.output()));
+    let (variance, scale, epsilon) = Affine::scalar_behind(r, under_root(r, node.inputs[1]).matched()?);
+    let reduce = r.producer(variance).matched()?;
+    let Op::Reduce { kind: Reduction::Mean, axes, keep_axes: true } = &reduce.op else {
+        return None.matched();
+    };
+    let ([x, mean], &[axis]) = (binary(r, centred, Binary::Sub).matched()?, &axes[..]) else {
+        return None.matched();
+    };
+    matches(operand_of(r, mean, &reduce.op) == Some(x) && is_square(r, reduce.inputs[0], centred))?;
+    matches(r.dtype(x) == DType::F32 && axis + 1 < rank && scale == 1.0 && epsilon >= 0.0)?;
+    let channels = [r.known_extent(x, axis).or_decline("the normalised axis is dynamic")?];
+    let operands = [
+        r.move_axis(x, axis, rank - 1)?,
+        r.full(DType::F32, &channels, 1.0)?,
+        r.full(DType::F32, &channels, 0.0)?,
+    ];
+    let normalized = r.op(Op::LayerNorm { axis: rank - 1, epsilon: epsilon as f32 }, &operands)?;
+    Ok(r.move_axis(normalized, rank - 1, axis)?)
+}
+
 fn base_of_power(g: &Graph, value: Value, exponent: f64) -> Option<Value> {
     let [base, power] = binary(g, value, Binary::Pow)?;
     (g.uniform_value(power) == Some(exponent)).then_some(base)
@@ -95,6 +118,21 @@ mod tests {
         let mean = b.reduce(Reduction::Mean, squares, &[axis], true)?;
         let mean = b.add(mean, 1e-5)?;
         b.sqrt(mean)
+    }
+
+    #[test]
+    fn a_norm_of_an_image_s_channels_moves_them_last() {
+        let graph = graph_of(&[ANY, 6, ANY, 4], |b, x| {
+            let mean = b.reduce(Reduction::Mean, x, &[1], true)?;
+            let centred = b.sub(x, mean)?;
+            let squares = b.mul(centred, centred)?;
+            let variance = b.reduce(Reduction::Mean, squares, &[1], true)?;
+            let variance = b.add(variance, 1e-6)?;
+            let deviation = b.unary(Unary::Sqrt, variance)?;
+            let (normalized, scale) = (b.div(centred, deviation)?, weights(b, &[6, 1, 1]));
+            b.mul(normalized, scale)
+        });
+        assert_rewrites(&graph, "recognize_channel_norm", &["Transpose", "LayerNorm", "Transpose"]);
     }
 
     #[test]

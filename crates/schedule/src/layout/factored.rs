@@ -25,6 +25,13 @@ impl Factored {
         Some(Self { expression, factors, order: row_major(shape.len()) })
     }
 
+    /// The first two axes of `view` as one.
+    pub fn with_merged_batch(view: View) -> Self {
+        let others = view.shape[2..].iter().map(|&extent| vec![extent]);
+        let factors = Factors([view.shape[..2].to_vec()].into_iter().chain(others).collect());
+        Self { order: row_major(view.rank() - 1), factors, expression: Expression::load(view) }
+    }
+
     /// Along each axis, `counts` copies of each element, or with `tiles`, of the whole axis.
     pub fn repeated(source: Expression, shape: &[Size], counts: &[Size], tiles: bool) -> Self {
         let along = |(&extent, &count): (&Size, &Size)| match tiles {

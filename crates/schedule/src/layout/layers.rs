@@ -19,6 +19,7 @@ pub fn product(state: &mut State, group: &Group, node: &Node) {
     let last = shape.len() - 1;
     let Factors { input, weight, head } =
         Factors::new(state, node, Some(state.graph.rank(node.inputs[1]) - 1), last);
+    state.prefer_order(input, row_major(state.graph.rank(input)));
     let operands = vec![state.deferred(input), Operand::Stored(state.view(weight))];
     if shape[last].fixed().is_some_and(|cols| cols >= LONG_ROW) && !shape[last].is_multiple_of(ROW_LANES) {
         state.reserve_aligned_rows(group.result(), ROW_LANES);
@@ -28,6 +29,7 @@ pub fn product(state: &mut State, group: &Group, node: &Node) {
 
 pub fn convolution(state: &mut State, group: &Group, node: &Node) {
     let (channels, shape) = (state.shape(node.inputs[0])[1], state.shape(node.output()));
+    state.prefer_order(node.inputs[0], channels_last(shape.len()));
     let (operands, mut head) = match node.op {
         Op::Conv { groups, .. } if groups > 1 && channels == groups && shape[1] == groups => {
             let (input, head) = levels_or_value(state.region, node);

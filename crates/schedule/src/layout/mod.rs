@@ -12,8 +12,10 @@ mod places;
 mod pointwise;
 mod quantized;
 mod reductions;
+mod sampled_sums;
 mod state;
 
+use rustc_hash::FxHashMap;
 use umiak_ir::{Op, Result};
 
 use crate::fuse::Group;
@@ -21,13 +23,24 @@ use crate::region::Region;
 use crate::size::is_empty;
 use crate::task::Schedule;
 pub(crate) use factored::{repeats, repeats_elements};
+use sampled_sums::SampledSum;
 use state::State;
 
 pub fn lay_out(region: &Region, groups: &[Group]) -> Result<Schedule> {
     let mut state = State::new(region);
+    let has_elements = |group: &&Group| !is_empty(&region.shape(group.result()));
+    let sums =
+        groups.iter().filter(|group| matches!(group.first().op, Op::Reduce { .. })).filter(has_elements);
+    let sums = Vec::from_iter(sums.filter_map(|group| SampledSum::find(region, group)));
+    let sum_of: FxHashMap<_, _> =
+        sums.iter().flat_map(|sum| sum.nodes.iter().map(move |node| (node.id, sum))).collect();
     for group in groups {
-        state.begin(group);
-        add(&mut state, group).map_err(|error| group.first().blame(error))?;
+        state.begin(group.nodes());
+        match sum_of.get(&group.last().id) {
+            Some(sum) if sum.nodes[0].id == group.last().id => sum.add(&mut state),
+            Some(_) => {}
+            None => add(&mut state, group).map_err(|error| group.first().blame(error))?,
+        }
     }
     Ok(state.finish())
 }

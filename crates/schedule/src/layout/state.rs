@@ -8,7 +8,6 @@ use umiak_ir::{Graph, Node, Op, Origin, Role, Value};
 use super::factored::Factored;
 use super::places::destination;
 use crate::expression::{Expression, Sink};
-use crate::fuse::Group;
 use crate::known::Known;
 use crate::region::Region;
 use crate::size::Size;
@@ -57,8 +56,9 @@ impl<'a> State<'a> {
         state
     }
 
-    pub fn begin(&mut self, group: &Group) {
-        self.origins = group.nodes().map(|node| node.origin.clone()).collect();
+    /// The next tasks do the work of these nodes.
+    pub fn begin<'n>(&mut self, nodes: impl Iterator<Item = &'n Node>) {
+        self.origins = nodes.map(|node| node.origin.clone()).collect();
     }
 
     pub fn finish(mut self) -> Schedule {
@@ -138,6 +138,13 @@ impl<'a> State<'a> {
 
     pub fn define_factored(&mut self, value: Value, factored: Factored) {
         self.slots.insert(value, Slot::Factored(factored, self.origins.clone()));
+    }
+
+    /// Has `value` stored in `order`, if it has been left over finer axes and is stored at all.
+    pub fn prefer_order(&mut self, value: Value, order: Vec<usize>) {
+        if let Some(Slot::Factored(factored, _)) = self.slots.get_mut(&value) {
+            factored.order = order;
+        }
     }
 
     /// What `take` makes of `value`, if that has been left over finer axes.

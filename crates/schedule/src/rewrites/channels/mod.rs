@@ -63,8 +63,13 @@ impl Arranger {
             }
             ChannelRole::Keeps { constants, .. } => {
                 changes.extend(constants.iter().map(|&(position, axis)| (position, axis, all_slots.clone())));
-                if let (Op::Conv { groups, .. }, Some(slots)) = (&mut op, slots) {
-                    *groups = slots.len();
+                match (&mut op, slots) {
+                    (Op::Conv { groups, .. }, Some(slots)) => *groups = slots.len(),
+                    (Op::Reshape { .. }, Some(slots)) => {
+                        let units = vec![1; r.source.rank(node.output()) - 2];
+                        operands[1] = r.ints(&[&[-1, slots.len() as i64], &units[..]].concat());
+                    }
+                    _ => {}
                 }
             }
         }

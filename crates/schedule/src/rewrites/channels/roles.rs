@@ -8,7 +8,7 @@ use crate::rewrites::movement::{MOST_POSITIONS, moved};
 pub type Channel = (Value, usize);
 
 pub enum ChannelRole {
-    /// A convolution with constant parameters. It reads channels in any order, and writes them in any other.
+    /// A convolution or product with constant parameters. It reads channels in any order, and writes them in any other.
     Mixes { filter_axis: usize },
     /// Each channel comes from the same one of these operands. Every other operand is the same for all channels,
     /// or is a constant with channels along the given axis.
@@ -17,9 +17,16 @@ pub enum ChannelRole {
     Moves(Vec<Vec<Channel>>),
 }
 
-/// The channels of an image, if they are known.
+/// The channels of an image, or the columns of a matrix, if they are known.
 pub fn channel_count(graph: &Graph, value: Value) -> Option<usize> {
-    graph.known_extent(value, 1).filter(|count| graph.rank(value) > 2 && (1..MOST_POSITIONS).contains(count))
+    graph.known_extent(value, 1).filter(|count| (1..MOST_POSITIONS).contains(count))
+}
+
+/// Whether both are the same `[batch, channels]`, with or without further axes of one element.
+fn are_single_pixels(graph: &Graph, a: Value, b: Value) -> bool {
+    let is_pixel =
+        |value: Value| graph.rank(value) > 1 && graph.shape(value)[2..].iter().all(|dim| dim.is(1));
+    is_pixel(a) && is_pixel(b) && graph.shape(a)[..2] == graph.shape(b)[..2]
 }
 
 impl ChannelRole {
@@ -32,6 +39,9 @@ impl ChannelRole {
         match &node.op {
             Op::Conv { groups: 1, .. } if has_constants() => Some(Self::Mixes { filter_axis: 0 }),
             Op::ConvTranspose { groups: 1, .. } if has_constants() => Some(Self::Mixes { filter_axis: 1 }),
+            Op::MatMul if has_constants() && graph.rank(node.output()) == 2 => {
+                Some(Self::Mixes { filter_axis: 1 })
+            }
             &Op::Conv { groups, .. } if has_constants() && groups == channels => {
                 keeps(by_channel()).filter(|_| channel_count(graph, node.inputs[0]) == Some(groups))
             }
@@ -40,8 +50,12 @@ impl ChannelRole {
                 keeps(Vec::new())
             }
             Op::Resize { .. } => keeps(Vec::new()),
-            Op::Reduce { axes, keep_axes: true, .. } if axes[0] > 1 => keeps(Vec::new()),
+            Op::Reduce { axes, .. } if axes[0] > 1 => keeps(Vec::new()),
             op if op.is_pointwise() => Self::of_pointwise(graph, node, channels),
+            op if op.is_view() && are_single_pixels(graph, node.inputs[0], node.output()) => {
+                keeps(Vec::new())
+            }
+            _ if graph.rank(node.output()) == 2 => None,
             Op::Concat { axis: 1 } => Self::of_moves(graph, node, &node.inputs),
             Op::Split { axis: 1 } => Self::of_moves(graph, node, &node.inputs[..1]),
             Op::Slice { axes } if axes == &[1] => Self::of_moves(graph, node, &node.inputs[..1]),

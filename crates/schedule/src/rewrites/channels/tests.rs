@@ -34,6 +34,21 @@ fn odd_channels_fill_vectors_through_depthwise_layers_and_gates() -> Result<()> 
 }
 
 #[test]
+fn a_gate_may_be_made_of_products() -> Result<()> {
+    let graph = image_network(3, |n, x| {
+        let (y, first, second) = (n.conv(x, 10, 1, 1)?, n.numbers(&[10, 3]), n.numbers(&[3, 10]));
+        let means = n.b.reduce(Reduction::Mean, y, &[2, 3], false)?;
+        let squeezed = n.b.matmul(means, first)?;
+        let gates = n.b.matmul(squeezed, second)?;
+        let gates = n.b.reshape(gates, &[-1, 10, 1, 1])?;
+        let y = n.b.mul(y, gates)?;
+        n.conv(y, 5, 1, 1)
+    })?;
+    assert_eq!(channels_of(&arranged(&graph)?, "MatMul"), [8, 16]);
+    Ok(())
+}
+
+#[test]
 fn shuffles_vanish_and_only_whole_vectors_move() -> Result<()> {
     let graph = image_network(3, |n, x| {
         let mut y = n.conv(x, 58, 1, 1)?;

@@ -10,6 +10,7 @@ mod tests;
 use rustc_hash::FxHashMap;
 use umiak_ir::{Graph, Node, Op, Rebuild, Result, Uses, Value, error, rebuild};
 
+use super::readers::is_shared;
 use plan::{Order, Plan, frame, places, row_operands};
 
 /// How many layers in a row are computed anew in another order.
@@ -93,14 +94,9 @@ impl Merger {
         r.op(op, &operands)
     }
 
-    fn is_shared(&self, graph: &Graph, value: Value) -> bool {
-        let readers = self.uses.readers(value).iter().filter(|&&reader| graph.node(reader).op != Op::Shape);
-        readers.count() > 1 || self.uses.is_result(value)
-    }
-
     /// The layer that makes `value` for one reader, from the rows of one operand.
     fn private_layer<'a>(&self, graph: &'a Graph, value: Value) -> Option<&'a Node> {
-        let layer = graph.producer(value).filter(|_| !self.is_shared(graph, value))?;
+        let layer = graph.producer(value).filter(|_| !is_shared(graph, &self.uses, value))?;
         (row_operands(graph, layer)?.len() == 1).then_some(layer)
     }
 
@@ -113,7 +109,7 @@ impl Merger {
             let Some(layer) = self.private_layer(graph, value) else { break };
             value = layer.inputs[row_operands(graph, layer).map_or(0, |positions| positions[0])];
         }
-        self.is_shared(graph, value)
+        is_shared(graph, &self.uses, value)
     }
 }
 
