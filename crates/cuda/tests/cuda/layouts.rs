@@ -73,8 +73,10 @@ fn feature_pyramid() -> Example {
         let middle = s.b.add(lateral, top)?;
         let parts = [upsampled(s, middle, 2.0)?, fine?];
         let joined = s.b.concat(&parts, 1)?;
-        let y = conv(s, joined, 24, 1)?;
-        s.output("y", y);
+        for (filters, kernel) in [(24, 1), (8, 3)] {
+            let y = conv(s, joined, filters, kernel)?;
+            s.output(&format!("through {kernel} taps"), y);
+        }
         Ok(())
     })
 }

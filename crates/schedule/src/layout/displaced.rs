@@ -55,7 +55,7 @@ fn permuted(state: &mut State, value: Value, order: &[usize]) -> Option<Displace
     (order.last() != Some(&axis) && !state.region.is_output(reader.output())).then_some(())?;
 
     let whole = state.storage.allocate(graph.dtype(value), &state.shape(value), order);
-    let stride = whole.strides[axis].fixed().filter(|&stride| stride as usize % LANES == 0)?;
+    let stride = whole.strides[axis].fixed().filter(|&stride| (stride as usize).is_multiple_of(LANES))?;
     let shifts = places.into_iter().map(|place| i32::try_from(place * stride).ok()).collect::<Option<_>>()?;
     state.define(reader.output(), whole.clone());
     let mut destination = whole;

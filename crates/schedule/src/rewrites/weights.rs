@@ -21,3 +21,9 @@ pub fn taken(tensor: &Tensor, axis: usize, indices: &[Option<usize>]) -> Result<
     shape[axis] = indices.len();
     Tensor::from_bytes(tensor.dtype(), &shape, bytes)
 }
+
+/// FP32 `sums` in the type of `like`, unless one is out of its range.
+pub fn rounded_like(sums: &Tensor, like: &Tensor) -> Option<Tensor> {
+    let largest = like.dtype().range().1 as f32;
+    sums.values::<f32>().iter().all(|sum| sum.abs() <= largest).then(|| sums.cast(like.dtype()))
+}
