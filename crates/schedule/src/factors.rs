@@ -12,6 +12,8 @@ impl Factors {
     /// The coarsest split of `shape` that is also one of `other`, which has as many elements, and not none.
     pub(crate) fn common(shape: &[Size], other: &[Size]) -> Option<Self> {
         let mut pieces = Vec::from_iter(other.iter().copied().filter(|extent| !extent.is(1)));
+        // The outermost takes all that is left without a guard, so the batch size never decides anything.
+        pieces.drain(..pieces.len().min(1));
         let mut axes = vec![Vec::new(); shape.len()];
         for (factors, &extent) in axes.iter_mut().zip(shape).rev() {
             let mut left = extent;
@@ -34,8 +36,16 @@ impl Factors {
 
     /// The axes over which the sink's [reshaped loads](Term::Reshaped) have strides, if it has any.
     pub fn of(sink: &Sink) -> Option<Self> {
-        let view = sink.expression.reshaped_views().next()?;
-        Some(Self::common(&sink.destination.shape, &view.shape).expect("the layout chose a view that fits"))
+        sink.expression.reshaped_views().next()?;
+        let mut factors = Self(sink.destination.shape.iter().map(|&extent| vec![extent]).collect());
+        for view in sink.expression.reshaped_views() {
+            let finer =
+                Self::common(&factors.shape(), &view.shape).expect("the layout chose views that nest");
+            let split =
+                |axis| factors.axes(&[axis]).into_iter().flat_map(|fine| finer.0[fine].clone()).collect();
+            factors = Self((0..factors.0.len()).map(split).collect());
+        }
+        Some(factors)
     }
 
     pub(crate) fn shape(&self) -> Vec<Size> {

@@ -1,6 +1,6 @@
 //! Shuffles, rolls, upsamplings and concatenations leave no copies, and give the evaluator's numbers.
 
-use umiak_cuda::planned_kernels;
+use umiak_cuda::{planned_kernels, plans_needed};
 use umiak_gpu::{Properties, nvrtc};
 use umiak_ir::*;
 use umiak_passes::{OptimizeOptions, optimize};
@@ -69,9 +69,15 @@ fn cross_stage_block() -> Example {
 fn feature_pyramid() -> Example {
     Example::new(|s| {
         let [coarse, middle, fine] = [1, 2, 4].map(|factor| image(s, [2, 16, 3 * factor, 5 * factor]));
-        let (top, lateral) = (upsampled(s, coarse?, 2.0)?, conv(s, middle?, 16, 1)?);
+        let (coarse, beside) = (coarse?, middle?);
+        let (top, lateral) = (upsampled(s, coarse, 2.0)?, conv(s, beside, 16, 1)?);
         let middle = s.b.add(lateral, top)?;
         let parts = [upsampled(s, middle, 2.0)?, fine?];
+        let (lateral, top) = (conv(s, parts[1], 16, 1)?, upsampled(s, coarse, 4.0)?);
+        let twice = upsampled(s, beside, 2.0)?;
+        let sum = s.b.add(lateral, top)?;
+        let sum = s.b.add(sum, twice)?;
+        s.output("sum of levels", sum);
         let joined = s.b.concat(&parts, 1)?;
         for (filters, kernel) in [(24, 1), (8, 3)] {
             let y = conv(s, joined, filters, kernel)?;
@@ -234,6 +240,11 @@ fn shuffles_and_cross_stage_blocks_copy_nothing() {
 #[test]
 fn a_pyramid_loads_its_upsamplings() {
     assert_eq!(copies(feature_pyramid()), 0);
+    let levels = |[images, height, width]: [usize; 3]| {
+        Vec::from([1, 2, 4].map(|factor| vec![images, height * factor, width * factor, 16]))
+    };
+    let sizes = [[2, 3, 5], [1, 30, 30], [8, 7, 12]].map(levels);
+    assert_eq!(plans_needed(&feature_pyramid().graph, &sizes, Properties::H100).unwrap(), 1);
 }
 
 #[test]

@@ -73,12 +73,15 @@ impl Factored {
             .filter(|view| view.rank() == self.factors.0.len() + 1 && self.factors.0[axis].len() == 2)
     }
 
-    /// Whether a layer that writes vectors along this axis can load it. Such a kernel may split axes of its own, by
-    /// powers of two.
-    pub fn suits_layer(&self, innermost: usize) -> bool {
+    /// Whether it splits axes only by powers of two, so that its finer axes nest with those of any other that does.
+    pub fn always_nests(&self) -> bool {
         let is_power_of_two = |factor: &Size| factor.fixed().is_some_and(|factor| factor.count_ones() == 1);
-        self.factors.0[innermost].len() == 1
-            && self.factors.0.iter().all(|factors| factors[1..].iter().all(is_power_of_two))
+        self.factors.0.iter().all(|factors| factors[1..].iter().all(is_power_of_two))
+    }
+
+    /// Whether a layer that writes vectors along this axis can load it. Such a kernel may split axes of its own.
+    pub fn suits_layer(&self, innermost: usize) -> bool {
+        self.factors.0[innermost].len() == 1 && self.always_nests()
     }
 
     pub fn source(&self) -> Expression {

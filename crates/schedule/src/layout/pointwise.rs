@@ -68,13 +68,12 @@ fn expression(
     };
     let shape = state.shape(group.result());
     let is_inexact = group.anchor.is_some_and(is_inexact);
-    let mut chain =
-        Chain { state, shape, expression: head, terms, is_inexact, can_load, factored_order: None };
+    let mut chain = Chain { state, shape, expression: head, terms, is_inexact, can_load, factored: None };
     for node in &group.members {
         let term = chain.add(node);
         chain.terms.insert(node.output(), term);
     }
-    (chain.expression, chain.factored_order)
+    (chain.expression, chain.factored.map(|first| first.order))
 }
 
 struct Chain<'s, 'g> {
@@ -85,8 +84,8 @@ struct Chain<'s, 'g> {
     /// Whether the head's last bits are arbitrary anyway, so that a division may become a multiplication.
     is_inexact: bool,
     can_load: &'s dyn Fn(&Factored) -> bool,
-    /// Of the one operand that is loaded over finer axes. Those of two might not nest.
-    factored_order: Option<Vec<usize>>,
+    /// The first operand that is loaded over finer axes.
+    factored: Option<Factored>,
 }
 
 impl Chain<'_, '_> {
@@ -97,15 +96,16 @@ impl Chain<'_, '_> {
     }
 
     fn factored(&mut self, value: Value) -> Option<usize> {
-        let (own, is_first) = (self.state.shape(value), self.factored_order.is_none());
+        let own = self.state.shape(value);
         let fits = |x: &Factored| {
+            let nests = self.factored.as_ref().is_none_or(|first| first.always_nests() && x.always_nests());
             let mut axes = own.iter().zip(&self.shape);
-            is_first && axes.all(|(a, b)| a.is(1) == b.is(1)) && own == self.shape && (self.can_load)(x)
+            nests && axes.all(|(a, b)| a.is(1) == b.is(1)) && own == self.shape && (self.can_load)(x)
         };
-        let (source, order) =
-            self.state.factored(value, |x| fits(x).then(|| (x.source(), x.order.clone())))?;
-        self.factored_order = Some(order);
-        Some(self.expression.append(source))
+        let x = self.state.factored(value, |x| fits(x).then(|| x.clone()))?;
+        let term = self.expression.append(x.source());
+        self.factored.get_or_insert(x);
+        Some(term)
     }
 
     /// A vector along `axis`, or without one, an operand that is broadcast as usual.

@@ -29,14 +29,19 @@ pub struct Plan {
     pub plain: FxHashSet<Value>,
 }
 
-/// A tensor's rows as a dynamic factor, and how many there are for each of its indices.
+/// A tensor's rows as a batch, and how many there are for each of its indices.
 pub fn frame(graph: &Graph, value: Value) -> Option<(Dim, usize)> {
     let (last, leading) = graph.shape(value).split_last()?;
     last.extent().filter(|&columns| columns > 0)?;
     let rows = Dim::product(leading);
-    let count =
-        usize::try_from(rows.evaluate(&|_| 1)?).ok().filter(|count| (2..MOST_POSITIONS).contains(count))?;
-    Some((rows.exact_div(&count.into())?, count))
+    // Tables are the same for each index of a fixed batch too.
+    let batch = graph.inputs().first().and_then(|input| graph.known_extent(input.value, 0));
+    let all = usize::try_from(rows.evaluate(&|_| 1)?).ok()?;
+    let count = all
+        / batch
+            .filter(|&batch| batch > 0 && all.is_multiple_of(batch) && rows.known().is_some())
+            .unwrap_or(1);
+    Some((rows.exact_div(&count.into())?, count)).filter(|_| (2..MOST_POSITIONS).contains(&count))
 }
 
 /// The positions of the operands whose rows give the result's, one by one. The others are constants.
