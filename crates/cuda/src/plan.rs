@@ -14,7 +14,7 @@ const ABILITIES: Abilities = Abilities {
     factored_views: true,
     displaced_stores: true,
     sampled_sums: true,
-    shared_sectors: true,
+    expectations: true,
     repeating_attention: false,
 };
 

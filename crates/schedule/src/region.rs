@@ -19,8 +19,8 @@ pub struct Abilities {
     /// A grid sample may have several images, each with its grid, and then weights. It gives the weighted sum of all
     /// their points. Every batch then has two axes.
     pub sampled_sums: bool,
-    /// Two kernels that each write half of a sector cost less than a copy.
-    pub shared_sectors: bool,
+    /// A softmax may have a vector as a second operand, and then gives the mean of that under each distribution.
+    pub expectations: bool,
     /// An attention's mask may have a batch that divides the result's, and is then tiled. Its keys and values may
     /// have heads that divide the queries', and each then serves that many neighbours.
     pub repeating_attention: bool,

@@ -56,7 +56,7 @@ pub enum Work {
     ///   still a float. A depthwise convolution gets the levels of its image only.
     /// - A scatter's first operand is its destination, which already holds a copy of the data.
     /// - A concatenation has no empty parts.
-    /// - Some operands of attention and of grid sampling may be as the device's [`Abilities`](crate::Abilities) say.
+    /// - Some operands of attention, grid sampling and softmax may be as the device's [`Abilities`](crate::Abilities) say.
     ///
     /// Operators with several results, scatters and NMS have a plain sink and a dense destination.
     Operator(Op),

@@ -95,7 +95,9 @@ impl View {
 
     /// Whether both have the same elements at the same addresses, whatever the strides of their axes of one element.
     pub fn is_same_place(&self, other: &Self) -> bool {
-        let has_stride = |axis: usize| self.shape[axis].is(1) || self.strides[axis] == other.strides[axis];
+        let has_stride = |axis: usize| {
+            self.shape[axis].is(1) || self.strides[axis] == other.strides[axis] || self.shape[axis] == 1
+        };
         (self.buffer, self.offset, &self.shape) == (other.buffer, other.offset, &other.shape)
             && (0..self.rank()).all(has_stride)
     }

@@ -2,6 +2,7 @@
 
 mod chain;
 mod emitter;
+mod expectation;
 mod functions;
 mod gemm;
 mod indexing;
@@ -57,6 +58,7 @@ fn operator(e: Emitter, step: &Step, op: &Op, target: Target) -> Result<Launch> 
         Op::Reduce { kind, axes, .. } => reductions::reduce(e, step, *kind, axes, target),
         Op::ArgExtreme { largest, axis, .. } => reductions::arg_extreme(e, step, *largest, *axis, target),
         Op::CumSum { axis, exclusive, reverse } => reductions::cumsum(e, step, *axis, *exclusive, *reverse),
+        Op::Softmax { axis } if step.operands.len() > 1 => expectation::expectation(e, step, *axis),
         Op::Softmax { axis } | Op::LogSoftmax { axis } => reductions::softmax(e, step, op, *axis),
         Op::LayerNorm { axis, epsilon } | Op::RmsNorm { axis, epsilon } => {
             reductions::layer_norm(e, step, op, *axis, *epsilon)

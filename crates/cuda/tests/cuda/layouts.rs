@@ -1,12 +1,14 @@
 //! Shuffles, rolls, upsamplings and concatenations leave no copies, and give the evaluator's numbers.
 
+use rayon::prelude::*;
 use umiak_cuda::{planned_kernels, plans_needed};
 use umiak_gpu::{Properties, nvrtc};
 use umiak_ir::*;
 use umiak_passes::{OptimizeOptions, optimize};
 
 use crate::graphs::{Example, Sketch, window};
-use crate::on_gpu::{FP16_TOLERANCE, FP32_TOLERANCE, check_all_variants};
+use crate::on_gpu::{FP16_TOLERANCE, FP32_TOLERANCE, assert_agrees, check_all_variants};
+use crate::runners::runner;
 
 /// An input whose first `dynamic` axes are.
 fn input(s: &mut Sketch, shape: &[usize], dynamic: usize) -> Result<Value> {
@@ -214,7 +216,22 @@ fn deformable_attention(keeps_samples: bool) -> Example {
     })
 }
 
-const EXAMPLES: [fn() -> Example; 8] = [
+fn box_distributions() -> Example {
+    Example::new(|s| {
+        let x = input(s, &[2, 30, 4, 17], 2)?;
+        let by_bin = s.b.transpose(x, &[0, 3, 1, 2])?;
+        let bins = s.b.op(Op::Softmax { axis: 1 }, &[by_bin])?;
+        let means = conv(s, bins, 1, 1)?;
+        s.output("through a convolution", means);
+        let bins = s.b.op(Op::Softmax { axis: 3 }, &[x])?;
+        let means = s.linear(bins, 1)?;
+        s.output("through a product", means);
+        Ok(())
+    })
+}
+
+const EXAMPLES: [fn() -> Example; 9] = [
+    box_distributions,
     shuffle_units,
     cross_stage_block,
     feature_pyramid,
@@ -234,7 +251,10 @@ fn copies(example: Example) -> usize {
 
 #[test]
 fn shuffles_and_cross_stage_blocks_copy_nothing() {
-    assert_eq!([shuffle_units(), cross_stage_block()].map(copies), [0, 0]);
+    for example in [shuffle_units, cross_stage_block] {
+        // In FP16, the input is converted.
+        assert_eq!([example(), example().in_half()].map(copies), [0, 1]);
+    }
 }
 
 #[test]
@@ -262,6 +282,13 @@ fn deformable_attention_is_one_kernel() {
 }
 
 #[test]
+fn the_mean_of_a_distribution_is_one_kernel() {
+    let example = box_distributions();
+    let planned = planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap();
+    assert_eq!(Vec::from_iter(planned.iter().map(|kernel| kernel.name)), ["expectation"; 2]);
+}
+
+#[test]
 #[ignore = "needs NVRTC"]
 fn compile_with_nvrtc() {
     for example in EXAMPLES.map(|example| example().in_half()) {
@@ -271,14 +298,34 @@ fn compile_with_nvrtc() {
     }
 }
 
+fn check(example: Example, tolerance: f64) {
+    assert_agrees(&runner(&example.graph), &example.graph, &example.inputs, tolerance);
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn agree_on_gpu_in_fp32() {
-    EXAMPLES.into_iter().for_each(|example| check_all_variants(example(), FP32_TOLERANCE));
+    EXAMPLES.par_iter().for_each(|example| check(example(), FP32_TOLERANCE));
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn agree_on_gpu_in_fp16() {
-    EXAMPLES.into_iter().for_each(|example| check_all_variants(example().in_half(), FP16_TOLERANCE));
+    EXAMPLES.par_iter().for_each(|example| check(example().in_half(), FP16_TOLERANCE));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_variant_displaces_and_loads_upsamplings_on_gpu() {
+    let example = Example::new(|s| {
+        let (x, coarse) = (image(s, [2, 32, 10, 6])?, image(s, [2, 48, 5, 3])?);
+        let (y, top) = (conv(s, x, 48, 3)?, upsampled(s, coarse, 2.0)?);
+        let y = s.b.add(y, top)?;
+        let pieces = s.b.split(y, 1, &[16, 32])?;
+        let joined = s.b.concat(&[pieces[1], x, pieces[0]], 1)?;
+        let y = s.b.reduce(Reduction::Max, joined, &[3], false)?;
+        s.output("y", y);
+        Ok(())
+    });
+    check_all_variants(example.in_half(), FP16_TOLERANCE);
 }

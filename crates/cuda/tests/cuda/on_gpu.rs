@@ -36,7 +36,7 @@ fn differences(graph: &Graph, found: &[Tensor], expected: &[Tensor], tolerance: 
     graph.outputs().iter().zip(found).zip(expected).filter_map(difference).collect()
 }
 
-fn assert_agrees(session: &Runner, graph: &Graph, inputs: &[Tensor], tolerance: f64) {
+pub fn assert_agrees(session: &Runner, graph: &Graph, inputs: &[Tensor], tolerance: f64) {
     let expected = Evaluator::new(graph.clone()).run(inputs).unwrap();
     assert_eq!(differences(graph, &session.run(inputs).unwrap(), &expected, tolerance), [""; 0]);
 }

@@ -4,6 +4,7 @@
 //! layout once.
 
 mod displaced;
+mod expectations;
 mod factored;
 mod indexing;
 mod layers;
@@ -23,6 +24,7 @@ use crate::region::Region;
 use crate::size::is_empty;
 use crate::task::Schedule;
 pub(crate) use factored::{repeats, repeats_elements};
+pub(crate) use places::SECTOR_BYTES;
 use sampled_sums::SampledSum;
 use state::State;
 
@@ -59,6 +61,9 @@ fn add(state: &mut State, group: &Group) -> Result<()> {
         pointwise::chain(state, group);
         return Ok(());
     };
+    if expectations::bins(state.region, node).is_some() || expectations::add(state, group, node).is_some() {
+        return Ok(());
+    }
     if let Some(counts) = repeats(state.region, node) {
         moves::repeat(state, node, &counts, false);
         return Ok(());

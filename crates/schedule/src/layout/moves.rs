@@ -3,7 +3,7 @@
 use umiak_ir::Node;
 
 use super::factored::Factored;
-use super::places::{destination, joined_order};
+use super::places::{destination, joined_order, splits_sectors};
 use super::pointwise::push_fused;
 use super::state::State;
 use crate::expression::{Expression, Sink};
@@ -90,8 +90,10 @@ pub fn concat(state: &mut State, node: &Node, axis: usize) {
     let largest = (0..parts.len()).max_by_key(|&part| counts[part].fixed().unwrap_or(i64::MAX)).unwrap_or(0);
     let order = joined_order(&orders[largest], axis, counts[largest]);
     let mostly_stored = 2 * parts.iter().filter(|part| part.as_view().is_some()).count() > parts.len();
+    let has_repeats = parts.iter().any(|part| part.reshaped_views().next().is_some());
+    let prefers_one_pass = mostly_stored || has_repeats && splits_sectors(state, node, axis, &order);
     let is_one_pass =
-        mostly_stored && parts.len() <= MOST_PARTS && state.reservation(node.output()).is_none();
+        prefers_one_pass && parts.len() <= MOST_PARTS && state.reservation(node.output()).is_none();
     let whole = destination(state, node.output(), &order);
     state.define(node.output(), whole.clone());
     if is_one_pass {

@@ -7,7 +7,7 @@ use crate::size::Size;
 use crate::view::{Buffer, View, row_major};
 
 /// The unit in which memory is written. Writing a part of one makes a device read the rest.
-const SECTOR_BYTES: i64 = 32;
+pub const SECTOR_BYTES: usize = 32;
 
 /// Where to write `value`: into the concatenation that reads it, if any, and else to new memory in `order`.
 pub fn destination(state: &mut State, value: Value, order: &[usize]) -> View {
@@ -69,15 +69,18 @@ pub fn joined_order(order: &[usize], axis: usize, extent: Size) -> Vec<usize> {
     joined
 }
 
-/// The node and its axis, if it is a concatenation whose parts are best written straight into it. Along the
-/// innermost axis, they must be whole sectors, or on some devices whole vectors and longer than a sector.
+/// The node and its axis, if it is a concatenation whose parts are best written straight into it.
 fn in_place<'a>(state: &State, node: &'a Node, order: &[usize]) -> Option<(&'a Node, usize)> {
     let Op::Concat { axis } = node.op else { return None };
-    let unit = if state.region.abilities.shared_sectors { SECTOR_BYTES / 2 } else { SECTOR_BYTES };
+    let is_begun = state.region.abilities.displaced_stores && state.reservation(node.output()).is_some();
+    (is_begun || !splits_sectors(state, node, axis, order)).then_some((node, axis))
+}
+
+/// Whether the parts of a concatenation would share sectors.
+pub fn splits_sectors(state: &State, concat: &Node, axis: usize, order: &[usize]) -> bool {
     let is_whole = |&part: &Value| {
         let bytes = (state.shape(part)[axis] * state.graph.dtype(part).size()).fixed();
-        bytes.is_some_and(|bytes| bytes % unit == 0 && bytes != SECTOR_BYTES / 2)
+        bytes.is_some_and(|bytes| bytes % SECTOR_BYTES as i64 == 0)
     };
-    let is_begun = state.region.abilities.displaced_stores && state.reservation(node.output()).is_some();
-    (is_begun || order.last() != Some(&axis) || node.inputs.iter().all(is_whole)).then_some((node, axis))
+    order.last() == Some(&axis) && !concat.inputs.iter().all(is_whole)
 }

@@ -12,7 +12,6 @@ mod siblings;
 mod testing;
 mod transposed;
 mod upsampled;
-mod weighted_sums;
 mod weights;
 
 use umiak_ir::{Graph, Result};
@@ -25,7 +24,6 @@ pub use transposed::untranspose_convolutions;
 pub fn rearranged_for_vectors(graph: Graph, lanes: usize) -> Result<Graph> {
     let graph = merge_projections(selected_rows::select_rows_first(untranspose_convolutions(graph)?)?)?;
     let graph = epilogues::join_layers(rows::merge_row_moves(graph)?)?;
-    let graph = weighted_sums::sum_short_products(graph, lanes)?;
     // Siblings merge first, so that they share their work before an upsampling too, and again once they are padded.
     let graph = upsampled::convolve_before_upsampling(siblings::merge_sibling_convolutions(graph)?)?;
     siblings::merge_sibling_convolutions(channels::arrange_channels(graph, lanes)?)

@@ -4,6 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use umiak_ir::{Graph, Node, NodeId, Op, Value};
 
 use super::roles::{Channel, ChannelRole, channel_count};
+use crate::layout::SECTOR_BYTES;
 
 pub struct Plan {
     pub roles: FxHashMap<NodeId, ChannelRole>,
@@ -57,7 +58,9 @@ impl Plan {
                 };
                 let slots = match plan.assemblies.get(&result) {
                     Some(parts) => plan.assembled_slots(graph, parts, lanes),
-                    None => slots_by_taker(takers.get(&family), channels, lanes),
+                    None => {
+                        slots_by_taker(takers.get(&family), channels, [lanes, sector(graph, result, lanes)])
+                    }
                 };
                 if !slots.iter().copied().eq(0..channels) {
                     plan.slots.insert(family, slots);
@@ -145,9 +148,10 @@ impl Plan {
         takers
     }
 
-    /// One source after another, each in the vectors that it is stored in if those hold nothing else.
+    /// One source after another, each in the vectors that it is stored in if those hold nothing else. Those
+    /// that fill whole sectors come first.
     fn assembled_slots(&self, graph: &Graph, parts: &[Channel], lanes: usize) -> Vec<usize> {
-        let (mut slots, mut seen, mut saves_copy) = (Vec::new(), FxHashSet::default(), false);
+        let (mut pieces, mut seen, mut saves_copy) = (Vec::new(), FxHashSet::default(), false);
         for &(source, _) in parts.iter().filter(|(source, _)| seen.insert(*source)) {
             let own = Vec::from_iter((0..parts.len()).filter(|&channel| parts[channel].0 == source));
             let channel_of: FxHashMap<_, _> =
@@ -160,20 +164,22 @@ impl Plan {
             let is_covered =
                 stored.len().is_multiple_of(lanes) && FxHashSet::from_iter(&vectors).len() == own.len();
             saves_copy |= is_covered;
-            slots.extend(if is_covered { vectors } else { padded(own, lanes) });
+            pieces.push(if is_covered { vectors } else { padded(own, lanes) });
         }
-        if saves_copy { slots } else { (0..parts.len()).collect() }
+        pieces.sort_by_key(|piece| !piece.len().is_multiple_of(sector(graph, parts[0].0, lanes)));
+        if saves_copy { pieces.concat() } else { (0..parts.len()).collect() }
     }
 }
 
 /// By family and channel: each assembly that takes it, and the value from which it does.
 type Takers = FxHashMap<usize, FxHashMap<usize, Vec<(Value, Value)>>>;
 
-/// Channels that go to the same assemblies share vectors.
+/// Channels that go to the same assemblies share vectors. Where there are more than fill one, they fill whole
+/// sectors, so that they can be written in place.
 fn slots_by_taker(
     takers: Option<&FxHashMap<usize, Vec<(Value, Value)>>>,
     channels: usize,
-    lanes: usize,
+    [lanes, sector]: [usize; 2],
 ) -> Vec<usize> {
     let (mut pieces, mut piece_of) = (Vec::<Vec<usize>>::new(), FxHashMap::default());
     for channel in 0..channels {
@@ -181,7 +187,13 @@ fn slots_by_taker(
         pieces.resize(pieces.len().max(piece + 1), Vec::new());
         pieces[piece].push(channel);
     }
-    pieces.into_iter().flat_map(|piece| padded(piece, lanes)).collect()
+    let unit = |piece: &[usize]| if takers.is_some() && piece.len() > lanes { sector } else { lanes };
+    pieces.iter().flat_map(|piece| padded(piece.clone(), unit(piece))).collect()
+}
+
+/// How many elements of `value` fill whole sectors and whole vectors.
+fn sector(graph: &Graph, value: Value, lanes: usize) -> usize {
+    lanes.max(SECTOR_BYTES / graph.dtype(value).size())
 }
 
 fn padded(mut slots: Vec<usize>, lanes: usize) -> Vec<usize> {
