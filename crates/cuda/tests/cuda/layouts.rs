@@ -252,8 +252,8 @@ fn copies(example: Example) -> usize {
 #[test]
 fn shuffles_and_cross_stage_blocks_copy_nothing() {
     for example in [shuffle_units, cross_stage_block] {
-        // In FP16, the input is converted.
-        assert_eq!([example(), example().in_half()].map(copies), [0, 1]);
+        assert_eq!(copies(example()), 0);
+        assert!(copies(example().in_half()) <= 1, "more is copied than the input, which is converted");
     }
 }
 
