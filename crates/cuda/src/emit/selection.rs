@@ -6,6 +6,8 @@ use super::emitter::{Emitter, templates};
 use crate::launch::{Grid, Launch};
 use crate::step::Step;
 
+const NMS_THREADS: usize = 512;
+
 pub fn top_k(mut e: Emitter, step: &Step, axis: usize, largest: bool) -> Launch {
     let (x, values) = (step.operands[0].view(), &step.sink.destination);
     let k = values.shape[axis];
@@ -23,6 +25,6 @@ pub fn nms(mut e: Emitter, step: &Step, settings: &Nms) -> Launch {
     e.float("threshold", settings.threshold).float("eta", settings.eta);
     e.float("empty_overlap", if settings.empty_boxes_overlap { f32::INFINITY } else { 0.0 });
     e.float("extra", settings.pixel_offset.into());
-    e.int("limit", boxes.shape[1].min(settings.limit.unwrap_or(usize::MAX)));
-    e.finish("nms", templates!("nms.cu"), Grid::new(boxes.shape[0], 128))
+    e.int("limit", step.others[0].shape[1]).constant("THREADS", NMS_THREADS);
+    e.finish("nms", templates!("nms.cu"), Grid::new(boxes.shape[0], NMS_THREADS))
 }

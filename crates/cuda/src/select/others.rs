@@ -27,8 +27,12 @@ pub fn top_k(selector: &mut Selector, mut task: Task, axis: usize, op: Op) -> Re
     selector.keep(task, Kernel::Operator(op))
 }
 
+/// Its scratch memory has room for each box that may be kept.
 pub fn nms(selector: &mut Selector, mut task: Task, op: Op) -> Result<()> {
-    task.others.push(selector.scratch(DType::I32, task.sink.destination.count()));
+    let Op::Nms(settings) = &op else { unreachable!("{} is not NMS", op.name()) };
+    let shape = &task.sink.destination.shape;
+    let shape = [shape[0], shape[1].min(settings.limit.unwrap_or(usize::MAX)), 4.into()];
+    task.others.push(selector.storage.allocate(DType::F32, &shape, &row_major(3)));
     selector.keep(task, Kernel::Operator(op))
 }
 

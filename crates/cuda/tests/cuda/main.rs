@@ -6,4 +6,5 @@ mod on_gpu;
 mod planning;
 mod random_graphs;
 mod runners;
+mod selection;
 mod with_nvrtc;

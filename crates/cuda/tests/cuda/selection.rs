@@ -1,0 +1,85 @@
+//! Top-k and NMS give exactly what the evaluator does, ties and order too.
+
+use umiak_cuda::planned_kernels;
+use umiak_gpu::{Properties, nvrtc};
+use umiak_ir::*;
+
+fn top_k(dtype: DType, largest: bool, is_strided: bool) -> Result<Graph> {
+    let mut b = Builder::new();
+    let (x, like_k) = (b.input("x", dtype, &[None, None])?, b.input("k", DType::Bool, &[None])?);
+    let k = b.extent(like_k, 0)?;
+    let (values, positions) = b.top_k(x, k, usize::from(!is_strided), largest)?;
+    b.output("values", values);
+    b.output("positions", positions);
+    Ok(b.finish())
+}
+
+fn nms(settings: Nms) -> Result<Graph> {
+    let mut b = Builder::new();
+    let operands = [
+        b.input("boxes", DType::F32, &[None, None, Some(4)])?,
+        b.input("candidates", DType::Bool, &[None, None])?,
+    ];
+    let kept = b.op(Op::Nms(settings), &operands)?;
+    b.output("kept", kept);
+    Ok(b.finish())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn with_nvrtc_they_compile_for_the_oldest_gpus() -> Result<()> {
+    let turing = Properties { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
+    let mut kernels = planned_kernels(&nms(Nms::above(0.5))?, &[vec![2, 9, 4], vec![2, 9]], turing)?;
+    for dtype in [DType::F16, DType::I64, DType::F64] {
+        kernels.extend(planned_kernels(&top_k(dtype, true, false)?, &[vec![2, 9], vec![3]], turing)?);
+    }
+    kernels.iter().try_for_each(|kernel| nvrtc::compile(&kernel.sources[0], turing).map(drop))
+}
+
+mod on_gpu {
+    use rayon::prelude::*;
+
+    use super::*;
+    use crate::runners::runner;
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn nms_keeps_the_greedy_choice() {
+        let paddles = Nms { empty_boxes_overlap: true, pixel_offset: true, ..Nms::above(0.3) };
+        let all = [
+            Nms::above(0.5),
+            Nms::above(0.0),
+            paddles,
+            Nms { limit: Some(45), ..paddles },
+            Nms { eta: 0.99, pixel_offset: false, threshold: 0.9, ..paddles },
+        ];
+        all.into_par_iter().for_each(|settings| {
+            let graph = nms(settings).unwrap();
+            let (session, evaluator, mut random) =
+                (runner(&graph), Evaluator::new(graph), fastrand::Rng::with_seed(2));
+            // The last keeps more boxes than shared memory holds.
+            for (groups, count, field, share) in
+                [(3, 1, 9, 1.0), (40, 70, 9, 0.8), (5, 1000, 60, 0.05), (2, 3000, 900, 0.9)]
+            {
+                // Whole numbers make equal overlaps, and some boxes are empty or inside out.
+                let mut corners = |_| {
+                    let [left, top, width, height] =
+                        [0..field, 0..field, -1..16, -1..16].map(|range| random.i32(range) as f32);
+                    [left, top, left + width, top + height]
+                };
+                let boxes =
+                    Tensor::new(&[groups, count, 4], (0..groups * count).flat_map(&mut corners).collect());
+                let candidates = Tensor::new(
+                    &[groups, count],
+                    (0..groups * count).map(|_| u8::from(random.f32() < share)).collect(),
+                )
+                .cast(DType::Bool);
+                let inputs = [boxes, candidates];
+                assert!(
+                    session.run(&inputs).unwrap() == evaluator.run(&inputs).unwrap(),
+                    "{count} boxes, {settings:?}"
+                );
+            }
+        });
+    }
+}
