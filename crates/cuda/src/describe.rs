@@ -6,6 +6,7 @@ use umiak_ir::{Graph, Result, bail, ensure};
 use umiak_schedule::{Sizes, cut, describe_segments, runs_on_host, size_inputs, trace};
 
 use crate::emit::emit;
+use crate::loops::{PlannedLoop, describe_loops};
 use crate::plan::{Plan, prepare};
 use crate::step::Target;
 use crate::variants::{ranked, workload};
@@ -13,9 +14,19 @@ use crate::variants::{ranked, workload};
 /// The steps of each segment, as an H100 would run them.
 pub fn schedule(graph: &Graph) -> Result<String> {
     let graph = prepare(graph)?;
-    Ok(describe_segments(&graph, |segment, sizes| {
+    let mut text = describe_segments(&graph, |segment, sizes| {
         Ok(Plan::new(&graph, segment, sizes, Target::new(Properties::H100))?.schedule)
-    }))
+    });
+    // A loop that does not take the sizes that were assumed is left out.
+    for planned in describe_loops(&graph, 1, Properties::H100).into_iter().flatten().flatten() {
+        text += &format!("One kernel in place of its body's segment: {}", planned.description);
+    }
+    Ok(text)
+}
+
+/// For each loop, its kernel if it runs as one when free first axes are `batch` long.
+pub fn planned_loops(graph: &Graph, batch: usize, gpu: Properties) -> Result<Vec<Option<PlannedLoop>>> {
+    describe_loops(&prepare(graph)?, batch, gpu).into_iter().collect()
 }
 
 pub struct PlannedKernel {

@@ -8,6 +8,7 @@ mod backend;
 mod describe;
 mod emit;
 mod launch;
+mod loops;
 mod overflow;
 mod plan;
 mod runtime;
@@ -16,5 +17,6 @@ mod step;
 mod variants;
 
 pub use backend::Cuda;
-pub use describe::{PlannedKernel, planned_kernels, plans_needed};
+pub use describe::{PlannedKernel, planned_kernels, planned_loops, plans_needed};
+pub use loops::PlannedLoop;
 pub use runtime::Tuning;

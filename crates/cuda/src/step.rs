@@ -1,10 +1,13 @@
 //! A task with the kind of kernel that does it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use umiak_gpu::Properties;
 use umiak_ir::{DType, Op, Window};
 use umiak_schedule::{Size, Sizes, Task, View, pads};
+
+use crate::loops::ResidentLoop;
 
 /// What kernels are made for.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +50,8 @@ pub enum Kernel {
     SampleTaps { window: Window, offset_groups: usize },
     /// The task's. An assigning scatter runs twice, and first only claims elements (see `kernels/scatter.cu`).
     Scatter { op: Op, claims: bool },
+    /// All that the iterations read from global memory.
+    Loop(Arc<ResidentLoop>),
 }
 
 /// A window over two axes, and how many places it takes along each. Each pair is `[y, x]`.
@@ -201,6 +206,7 @@ impl fmt::Display for Kernel {
         match self {
             Self::Operator(op) | Self::Scatter { op, .. } => f.write_str(&op.name()),
             Self::Pointwise => f.write_str("Pointwise"),
+            Self::Loop(resident) => resident.fmt(f),
             Self::Literal => f.write_str("Literal"),
             Self::Gemm(gemm) => write!(f, "GEMM {}x{}", gemm.plane.kernel[0], gemm.plane.kernel[1]),
             Self::Depthwise { plane, .. } => write!(f, "Depthwise {}x{}", plane.kernel[0], plane.kernel[1]),

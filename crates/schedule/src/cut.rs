@@ -18,6 +18,11 @@ pub fn cut(graph: &Graph) -> Program<()> {
     Program::new(graph, &mut |nodes| cut_run(graph, nodes))
 }
 
+/// Whether these nodes, which have no blocks, need no cut.
+pub fn is_one_segment(graph: &Graph, nodes: &[NodeId]) -> bool {
+    cut_run(graph, nodes).len() == 1
+}
+
 fn cut_run(graph: &Graph, nodes: &[NodeId]) -> Vec<Vec<NodeId>> {
     let (mut segments, mut open) = (Vec::new(), Vec::new());
     // For each result in the open segment, whether the host computes it. Values from outside it are known in advance.

@@ -57,7 +57,7 @@ mod view;
 mod window;
 
 pub use arena::{Arena, Lifetime};
-pub use cut::{cut, runs_on_host, size_inputs};
+pub use cut::{cut, is_one_segment, runs_on_host, size_inputs};
 pub use describe::describe_segments;
 pub use expression::{Expression, Function, Sink, Term, widened};
 pub use factors::Factors;

@@ -1,7 +1,7 @@
 //! Gathers, scatters and the operators that make indices.
 
 use umiak_ir::{Combine, DType, Op, Result, ensure};
-use umiak_schedule::{Size, View, is_empty};
+use umiak_schedule::{Size, Task, View, is_empty};
 
 use super::emitter::{BLOCK, Emitter, templates};
 use super::map::{Map, map_templates};
@@ -9,17 +9,17 @@ use crate::launch::{Grid, Launch};
 use crate::step::{Step, lanes_along};
 
 /// A tensor and its indices, both laid over the shape of the elements that are addressed.
-struct Addressing {
-    x: View,
-    indices: View,
+pub struct Addressing {
+    pub x: View,
+    pub indices: View,
     /// The axes of the tensor that an index moves along.
-    indexed: View,
+    pub indexed: View,
     /// Between the entries of one index.
-    entry_stride: Size,
+    pub entry_stride: Size,
 }
 
 impl Addressing {
-    fn new(op: &Op, step: &Step, shape: &[Size]) -> Result<Self> {
+    pub fn new<W>(op: &Op, step: &Task<W>, shape: &[Size]) -> Result<Self> {
         let (x, indices) = (step.operands[0].view(), step.operands[1].view());
         let zeros = |count| vec![Size::from(0); count];
         let (indexed, x_strides, index_strides, entry_stride) = match *op {

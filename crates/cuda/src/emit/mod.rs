@@ -11,6 +11,7 @@ mod map;
 mod matrix;
 mod moves;
 mod reductions;
+mod resident;
 mod sampling;
 mod selection;
 
@@ -41,6 +42,7 @@ pub fn emit(step: &Step, variant: Variant, target: Target) -> Result<Launch> {
         (Kernel::PackFilters(packing), _) => gemm::pack_filters(e, step, packing),
         (Kernel::SampleTaps { window, offset_groups }, _) => sampling::taps(e, step, window, *offset_groups),
         (Kernel::Scatter { op, claims }, _) => indexing::scatter(e, step, op, *claims)?,
+        (Kernel::Loop(resident), _) => resident::resident(e, step, resident)?,
         (Kernel::Operator(op), _) => operator(e, step, op, target)?,
     })
 }

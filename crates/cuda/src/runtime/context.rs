@@ -11,7 +11,8 @@ use umiak_runtime::{Buffer, Context, Datum, DeviceBuffer, Place, ProfiledStep, c
 
 use super::engine::{Engine, Stage};
 use super::instances::Instances;
-use super::run::{Destination, Profile, Run};
+use super::ports::Destination;
+use super::run::{Profile, Run};
 use super::workspace::Workspace;
 
 pub struct CudaContext {
@@ -49,7 +50,8 @@ impl CudaContext {
 
     fn start(&mut self) -> Run<'_> {
         let Self { engine, workspace, instances } = self;
-        Run { engine, workspace, instances, destinations: FxHashMap::default(), profile: None }
+        let (destinations, growing) = Default::default();
+        Run { engine, workspace, instances, destinations, growing, anticipated: None, profile: None }
     }
 
     fn placed(&mut self, data: &[Datum], place: Place) -> Result<Vec<Datum>> {

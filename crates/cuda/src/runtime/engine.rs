@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::Instant;
 
+use rustc_hash::FxHashMap;
 use umiak_cache::Cache;
 use umiak_gpu::{Device, Pool, nvrtc};
 use umiak_ir::interpreter::{Program, Segment};
-use umiak_ir::{Graph, Result};
+use umiak_ir::{Graph, Node, NodeId, Result};
 use umiak_schedule::{Sizes, cut, runs_on_host, size_inputs};
 
 use super::background::Background;
@@ -18,6 +19,7 @@ use super::loaded_plan::{LoadedPlan, Loader};
 use super::loaded_step::Compiler;
 use super::locks::{lock, read, write};
 use super::workspace::Workspace;
+use crate::loops::{growing_nodes, resident_segment};
 use crate::plan::Plan;
 use crate::step::Target;
 
@@ -46,12 +48,14 @@ pub enum Stage {
 pub struct Plans {
     /// For each of its inputs, whether the host must fetch its elements.
     pub is_size: Vec<bool>,
+    /// Whether it is in a loop whose values grow. One instance then follows it from size to size.
+    pub grows: bool,
     loaded: RwLock<VecDeque<Arc<LoadedPlan>>>,
 }
 
 impl Plans {
     /// The plan that holds for what entered the segment. `sizes` gets the values of its sizes.
-    fn find(&self, sizes: &mut Sizes) -> Option<Arc<LoadedPlan>> {
+    pub fn find(&self, sizes: &mut Sizes) -> Option<Arc<LoadedPlan>> {
         read(&self.loaded).iter().find(|plan| plan.formulas.evaluate(sizes)).cloned()
     }
 }
@@ -72,6 +76,8 @@ pub struct Engine {
     /// The GPU's name and the versions of its libraries.
     pub description: String,
     pub program: Program<Stage>,
+    /// The loops that may run as one kernel, each as a segment of its own.
+    pub loops: FxHashMap<NodeId, (Segment, Plans)>,
     pub compiler: Compiler,
     pub choices: Choices,
     loader: Mutex<Loader>,
@@ -85,13 +91,22 @@ impl Engine {
         let _entered = device.enter()?;
         let description = format!("{}, NVRTC {}", device.describe()?, nvrtc::version()?);
         let cache = Cache::new(options.cache_folder.clone(), &description);
+        let growing = growing_nodes(&graph);
         let program = cut(&graph).prepare(&mut |segment| {
             Ok(if runs_on_host(&graph.node(segment.nodes[0]).op) {
                 Stage::Host
             } else {
-                Stage::Device(Plans { is_size: size_inputs(&graph, segment), loaded: RwLock::default() })
+                let (is_size, grows) = (size_inputs(&graph, segment), growing.contains(&segment.nodes[0]));
+                Stage::Device(Plans { is_size, grows, loaded: RwLock::default() })
             })
         })?;
+        let as_segment = |node: &Node| {
+            let (segment, mut is_size) = resident_segment(&graph, node)?;
+            // The iterations to run enter last.
+            is_size.push(true);
+            Some((node.id, (segment, Plans { is_size, grows: false, loaded: RwLock::default() })))
+        };
+        let loops = graph.all_nodes().into_iter().filter_map(as_segment).collect();
         let compiler = Compiler {
             target: Target {
                 gpu: device.properties,
@@ -109,6 +124,7 @@ impl Engine {
             device,
             description,
             program,
+            loops,
             compiler,
             choices,
             loader: Mutex::default(),

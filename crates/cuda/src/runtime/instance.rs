@@ -9,6 +9,7 @@ use umiak_schedule::Sizes;
 use super::loaded_plan::{Frame, LoadedPlan, Placed};
 use super::loaded_step::{Bound, Compiler};
 use super::workspace::Workspace;
+use crate::variants::{Workload, workload};
 
 /// Building a graph costs about as much as it saves in this many runs, which a size that seldom recurs never repays.
 const RUNS_BEFORE_GRAPH: usize = 2;
@@ -26,6 +27,8 @@ pub struct Instance {
     frame: Frame,
     /// One for each step, once it has run.
     steps: Vec<Bound>,
+    /// What each step's variant was chosen for. Choosing takes longer than binding.
+    workloads: Vec<Workload>,
     /// If any step is a stand-in, how many jobs the background had finished before that was settled.
     stand_ins_since: Option<usize>,
     runs: usize,
@@ -33,14 +36,25 @@ pub struct Instance {
 }
 
 impl Instance {
-    /// An `earlier` instance of the same plan hands on its graph. So a loop that slices by its counter updates a few
-    /// nodes in each iteration.
+    /// An `earlier` instance of the same plan hands on its graph. So a loop that slices by its counter, or appends to a
+    /// cache, updates a few nodes in each iteration.
     pub fn new(plan: Arc<LoadedPlan>, entered: Sizes, sizes: Sizes, earlier: Option<Self>) -> Self {
         match earlier.filter(|earlier| Arc::ptr_eq(&earlier.plan, &plan)) {
             Some(earlier) => Self { entered, sizes, is_bound: false, ..earlier },
             None => {
-                let (frame, steps, stand_ins_since, runs, graph) = Default::default();
-                Self { plan, entered, sizes, is_bound: false, frame, steps, stand_ins_since, runs, graph }
+                let (frame, steps, workloads, stand_ins_since, runs, graph) = Default::default();
+                Self {
+                    plan,
+                    entered,
+                    sizes,
+                    is_bound: false,
+                    frame,
+                    steps,
+                    workloads,
+                    stand_ins_since,
+                    runs,
+                    graph,
+                }
             }
         }
     }
@@ -54,46 +68,68 @@ impl Instance {
         (self.steps.len() + 1) * if self.graph.is_some() { BYTES_PER_GRAPH_NODE } else { BYTES_PER_STEP }
     }
 
+    /// Whether its next launch is that of a CUDA graph.
+    pub fn wants_graph(&self) -> bool {
+        self.runs >= RUNS_BEFORE_GRAPH && self.plan.steps.len() > 1
+    }
+
+    /// Binds the steps that need it, and shows each step to `visit` as soon as it is bound. If this fails, the
+    /// instance must be dropped.
+    pub fn bind(
+        &mut self,
+        frame: Frame,
+        workspace: &Workspace,
+        compiler: &Compiler,
+        mut visit: impl FnMut(&Bound) -> Result<()>,
+    ) -> Result<()> {
+        let finished_jobs = compiler.background.finished_jobs();
+        let had_stand_ins = self.stand_ins_since.is_some();
+        let chooses_anew = !self.is_bound || self.stand_ins_since.is_some_and(|since| since != finished_jobs);
+        let (arena_moved, ports_moved) = (frame.arena != self.frame.arena, frame != self.frame);
+        let placed = Placed { plan: &self.plan, frame: &frame, workspace, compiler };
+        if chooses_anew {
+            self.stand_ins_since = None;
+        }
+        let is_replay = self.wants_graph() && !chooses_anew && !ports_moved;
+        let steps_to_visit = if is_replay { &[] } else { &self.plan.steps[..] };
+        for (index, step) in steps_to_visit.iter().enumerate() {
+            if chooses_anew || arena_moved || (ports_moved && step.uses_ports) {
+                let workload = workload(&step.step, &self.sizes);
+                let variant =
+                    if chooses_anew && (had_stand_ins || self.workloads.get(index) != Some(&workload)) {
+                        let wanted = step.wanted(&self.sizes, compiler);
+                        let available = step.available(wanted, &self.sizes, compiler);
+                        if available != wanted {
+                            self.stand_ins_since = Some(finished_jobs);
+                        }
+                        available
+                    } else {
+                        self.steps[index].variant
+                    };
+                let bound = placed.bind(index, variant, &mut self.sizes)?;
+                replace(&mut self.steps, &mut self.graph, index, bound)?;
+                self.workloads.resize(self.steps.len(), workload);
+                self.workloads[index] = workload;
+            }
+            visit(&self.steps[index])?;
+        }
+        (self.frame, self.is_bound) = (frame, true);
+        Ok(())
+    }
+
     /// Queues all steps. If this fails, the instance must be dropped.
     ///
     /// # Safety
     /// `frame` must hold the memory that the plan needs at these sizes, and the workspace must retain the plan.
     pub unsafe fn launch(&mut self, frame: Frame, workspace: &Workspace, compiler: &Compiler) -> Result<()> {
-        let finished_jobs = compiler.background.finished_jobs();
-        let chooses_anew = !self.is_bound || self.stand_ins_since.is_some_and(|since| since != finished_jobs);
-        let (arena_moved, ports_moved) = (frame.arena != self.frame.arena, frame != self.frame);
-        let wants_graph = self.runs >= RUNS_BEFORE_GRAPH && self.plan.steps.len() > 1;
-        let placed = Placed { plan: &self.plan, frame: &frame, workspace, compiler };
-        if chooses_anew {
-            self.stand_ins_since = None;
-        }
-        let is_replay = wants_graph && !chooses_anew && !ports_moved;
-        let steps_to_visit = if is_replay { &[] } else { &self.plan.steps[..] };
-        for (index, step) in steps_to_visit.iter().enumerate() {
-            if chooses_anew || arena_moved || (ports_moved && step.uses_ports) {
-                let variant = if chooses_anew {
-                    let wanted = step.wanted(&self.sizes, compiler);
-                    let available = step.available(wanted, &self.sizes, compiler);
-                    if available != wanted {
-                        self.stand_ins_since = Some(finished_jobs);
-                    }
-                    available
-                } else {
-                    self.steps[index].variant
-                };
-                let bound = placed.bind(index, variant, &mut self.sizes)?;
-                replace(&mut self.steps, &mut self.graph, index, bound)?;
-            }
+        if !self.wants_graph() {
             // Each kernel is queued as soon as it is bound, so the GPU works while the host binds the rest.
-            if !wants_graph {
-                // SAFETY: the arguments were bound to the frame, which the caller vouches for.
-                unsafe { workspace.stream.launch(self.steps[index].call())? };
-            }
-        }
-        (self.frame, self.is_bound, self.runs) = (frame, true, self.runs + 1);
-        if !wants_graph {
+            // SAFETY: the arguments were bound to the frame, which the caller vouches for.
+            self.bind(frame, workspace, compiler, |step| unsafe { workspace.stream.launch(step.call()) })?;
+            self.runs += 1;
             return Ok(());
         }
+        self.bind(frame, workspace, compiler, |_| Ok(()))?;
         let graph = match &mut self.graph {
             Some(graph) => graph,
             none => {

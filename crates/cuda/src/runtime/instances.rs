@@ -5,7 +5,7 @@ use umiak_ir::NodeId;
 
 use super::instance::Instance;
 
-/// A segment's first node, and the extents of its inputs.
+/// A segment's first node, and the extents of its inputs. In a loop that grows, a number for its plan instead.
 pub type Key = (NodeId, Vec<usize>);
 
 /// A context's instances, within a bound on their memory. Those used longest ago go first.

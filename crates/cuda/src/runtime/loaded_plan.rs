@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use umiak_gpu::Address;
-use umiak_ir::Result;
+use umiak_ir::{Error, Result};
 use umiak_schedule::{Arena, Buffer, Formulas, Home, Output, Schedule, Sizes};
 
 use super::arguments::Site;
@@ -12,8 +12,9 @@ use super::choices::Choices;
 use super::constants::{Constants, Recipes, Resident};
 use super::loaded_step::{Bound, Compiler, Emitted, LoadedStep};
 use super::workspace::{QueuedWork, Workspace};
+use crate::loops::{Append, ResidentLoop};
 use crate::plan::Plan;
-use crate::step::{Step, Target};
+use crate::step::{Kernel, Step, Target};
 use crate::variants::{Variant, spares, workload};
 
 pub struct LoadedPlan {
@@ -21,6 +22,7 @@ pub struct LoadedPlan {
     pub arena: Arena,
     pub steps: Vec<Arc<LoadedStep>>,
     pub outputs: Vec<Output>,
+    pub appends: Vec<Append>,
     /// The positions of the segment's inputs that a kernel reads.
     pub read_inputs: Vec<usize>,
     /// Steps are numbered over the whole engine, so that a kernel's report names its step.
@@ -52,7 +54,7 @@ impl Loader {
     /// Loads the variants that are wanted at these sizes, and sees to spares that can stand in at others.
     pub fn load(
         &mut self,
-        Plan { schedule: Schedule { tasks, storage, outputs }, watched, arena, formulas }: Plan,
+        Plan { schedule: Schedule { tasks, storage, outputs }, watched, appends, arena, formulas }: Plan,
         sizes: &mut Sizes,
         compiler: &Compiler,
         choices: &Choices,
@@ -93,7 +95,7 @@ impl Loader {
         read_inputs.dedup();
         let first_step = self.steps_so_far + 1;
         self.steps_so_far += steps.len() as u64;
-        Ok(LoadedPlan { formulas, arena, steps, outputs, read_inputs, first_step, homes, constants })
+        Ok(LoadedPlan { formulas, arena, steps, outputs, appends, read_inputs, first_step, homes, constants })
     }
 }
 
@@ -147,7 +149,14 @@ impl Placed<'_> {
 }
 
 impl QueuedWork for LoadedPlan {
-    fn step(&self, number: u64) -> Option<&Step> {
-        Some(&self.steps.get(number.checked_sub(self.first_step)? as usize)?.step)
+    fn blame(&self, number: u64, error: &Error) -> Option<Error> {
+        let (part, number) = (number >> ResidentLoop::PART_SHIFT, number % (1 << ResidentLoop::PART_SHIFT));
+        let step = &self.steps.get(number.checked_sub(self.first_step)? as usize)?.step;
+        Some(match &step.work {
+            Kernel::Loop(resident) => {
+                resident.parts().nth(part.checked_sub(1)? as usize)?.blame(error.clone())
+            }
+            _ => step.blame(error.clone()),
+        })
     }
 }

@@ -5,32 +5,21 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use umiak_ir::interpreter::{Machine, Segment};
-use umiak_ir::{DType, ErrorKind, Node, Result, Tensor, Value, evaluate_op};
-use umiak_runtime::{Datum, DeviceMemory, DeviceTensor, ProfiledStep};
-use umiak_schedule::{Output, Sizes, runs_on_host};
+use umiak_ir::{DType, ErrorKind, Node, Result, Tensor, Value, evaluate_op, interrupt};
+use umiak_runtime::{Datum, DeviceTensor, ProfiledStep};
+use umiak_schedule::{Sizes, runs_on_host};
 
 use super::engine::{Engine, Plans, Stage};
+use super::growing::Growing;
 use super::instance::Instance;
 use super::instances::{Instances, Key};
-use super::loaded_plan::{Frame, LoadedPlan, Placed};
+use super::loaded_plan::{LoadedPlan, Placed};
+use super::ports::{Destination, Ports};
 use super::timing;
-use super::workspace::{VECTOR_BYTES, Workspace};
+use super::workspace::Workspace;
 
 /// Inputs up to this size stay on the host until a kernel needs them, since they may be sizes or conditions.
 const SMALL_BYTES: usize = 512;
-
-/// The caller's GPU memory for a result.
-#[derive(Clone, Copy)]
-pub struct Destination {
-    pub address: u64,
-    pub capacity: usize,
-}
-
-impl DeviceMemory for Destination {
-    fn is_foreign(&self) -> bool {
-        true
-    }
-}
 
 #[derive(Default)]
 pub struct Profile {
@@ -45,64 +34,29 @@ pub struct Run<'a> {
     pub instances: &'a mut Instances,
     /// Where outputs of the graph are best written. These must stay valid until the workspace has finished.
     pub destinations: FxHashMap<Value, Destination>,
+    pub growing: Growing,
+    /// The next launch, if it has been prepared while the GPU was busy.
+    pub anticipated: Option<Ready>,
     pub profile: Option<&'a mut Profile>,
 }
 
-/// A frame, with the tensors that keep its memory alive.
-struct Ports {
-    frame: Frame,
-    _inputs: Vec<DeviceTensor>,
-    outputs: Vec<Datum>,
+/// An instance that has been taken from the context's, with memory for one launch.
+pub struct Ready {
+    key: Key,
+    instance: Instance,
+    ports: Ports,
 }
 
-impl Ports {
-    fn new(
-        (segment, plan): (&Segment, &Arc<LoadedPlan>),
-        sizes: &Sizes,
-        inputs: &[Datum],
-        destinations: &FxHashMap<Value, Destination>,
-        workspace: &mut Workspace,
-    ) -> Result<Self> {
-        workspace.retain(plan.clone())?;
-        let arena = workspace.arena(sizes.extent(plan.arena.bytes))?;
-        let mut frame = Frame { arena, inputs: vec![0; inputs.len()], outputs: vec![0; plan.outputs.len()] };
-        let mut read = Vec::with_capacity(plan.read_inputs.len());
-        for &position in &plan.read_inputs {
-            frame.inputs[position] = read.push_mut(workspace.on_device(&inputs[position])?).address();
-        }
-        let mut outputs = Vec::with_capacity(plan.outputs.len());
-        for (position, output) in plan.outputs.iter().enumerate() {
-            outputs.push(match output {
-                Output::Known(known) => Datum::Host(known.at(sizes)),
-                Output::Stored(view) => {
-                    let destination = destinations.get(&segment.outputs[position]).copied();
-                    let tensor =
-                        result_tensor(view.dtype, &sizes.extents(&view.shape), destination, workspace)?;
-                    frame.outputs[position] = tensor.address();
-                    Datum::Device(tensor)
-                }
-            });
-        }
-        Ok(Self { frame, _inputs: read, outputs })
-    }
+fn size_key(segment: &Segment, inputs: &[Datum]) -> Key {
+    (segment.nodes[0], inputs.iter().flat_map(Datum::shape).copied().collect())
 }
 
-/// In the caller's memory, if kernels can write there.
-fn result_tensor(
-    dtype: DType,
-    shape: &[usize],
-    destination: Option<Destination>,
-    workspace: &Workspace,
-) -> Result<DeviceTensor> {
-    // An atomic update of a small element touches its whole word.
-    let bytes = (shape.iter().product::<usize>() * dtype.size()).next_multiple_of(4);
-    match destination.filter(|to| to.capacity >= bytes && to.address.is_multiple_of(VECTOR_BYTES as u64)) {
-        Some(to) => {
-            // SAFETY: it has room for the tensor on this GPU, and the run's caller keeps it valid.
-            Ok(unsafe { DeviceTensor::new(dtype, shape, to.address, workspace.device.ordinal, Arc::new(to)) })
-        }
-        None => workspace.allocate_tensor(dtype, shape),
-    }
+fn first_rows(rows: &Datum, count: usize) -> Datum {
+    let Datum::Device(rows) = rows else { unreachable!("a kernel wrote them") };
+    let shape = [&[count.min(rows.shape()[0])], &rows.shape()[1..]].concat();
+    // SAFETY: it is the start of a live tensor.
+    unsafe { DeviceTensor::new(rows.dtype(), &shape, rows.address(), rows.device(), rows.owner().clone()) }
+        .into()
 }
 
 impl Run<'_> {
@@ -169,39 +123,54 @@ impl Run<'_> {
         Ok(sizes)
     }
 
-    fn instance(
+    /// `find_plan` gets what has entered the segment, and adds the values of the plan's sizes.
+    fn ready(
         &mut self,
-        key: &Key,
-        segment: &Segment,
-        plans: &Plans,
+        (segment, plans): (&Segment, &Plans),
         inputs: &[Datum],
-    ) -> Result<Instance> {
-        let entered = self.entering_sizes(segment, plans, inputs)?;
-        let earlier = match self.instances.take(key) {
-            Some(instance) if instance.entered == entered => return Ok(instance),
-            earlier => earlier,
+        find_plan: impl FnOnce(&mut Sizes, &mut Workspace) -> Result<Option<Arc<LoadedPlan>>>,
+    ) -> Result<Option<Ready>> {
+        let (entered, mut key) = (self.entering_sizes(segment, plans, inputs)?, size_key(segment, inputs));
+        let instance = match if plans.grows { None } else { self.instances.take(&key) } {
+            Some(instance) if instance.entered == entered => instance,
+            mut earlier => {
+                let mut sizes = entered.clone();
+                let Some(plan) = find_plan(&mut sizes, self.workspace)? else { return Ok(None) };
+                if plans.grows {
+                    key.1 = vec![plan.first_step as usize];
+                    earlier = self.instances.take(&key);
+                }
+                Instance::new(plan, entered, sizes, earlier)
+            }
         };
-        let (engine, mut sizes) = (self.engine, entered.clone());
-        let plan = engine.plan((segment, plans), &mut sizes, self.workspace, |plan, sizes, workspace| {
-            let ports = Ports::new((segment, plan), sizes, inputs, &FxHashMap::default(), workspace)?;
+        let places = (&self.destinations, &mut self.growing);
+        let ports = Ports::new((segment, &instance.plan), &instance.sizes, inputs, places, self.workspace)?;
+        Ok(Some(Ready { key, instance, ports }))
+    }
+
+    fn planned(&mut self, segment: &Segment, plans: &Plans, inputs: &[Datum]) -> Result<Ready> {
+        let engine = self.engine;
+        let tune = |plan: &Arc<LoadedPlan>, sizes: &mut Sizes, workspace: &mut Workspace| {
+            workspace.retain(plan.clone())?;
+            let places = (&FxHashMap::default(), &mut Growing::default());
+            let ports = Ports::new((segment, plan), sizes, inputs, places, workspace)?;
             let placed = Placed { plan, frame: &ports.frame, workspace, compiler: &engine.compiler };
             // SAFETY: the ports were made for this plan and these sizes, and are freed in stream order.
             unsafe { timing::tune(placed, sizes, &engine.choices) }
+        };
+        let ready = self.ready((segment, plans), inputs, |sizes, workspace| {
+            engine.plan((segment, plans), sizes, workspace, tune).map(Some)
         })?;
-        Ok(Instance::new(plan, entered, sizes, earlier))
+        Ok(ready.expect("a plan was made if need be"))
     }
 
     fn launch(&mut self, segment: &Segment, plans: &Plans, inputs: &[Datum]) -> Result<Vec<Datum>> {
-        let key = (segment.nodes[0], inputs.iter().flat_map(Datum::shape).copied().collect());
-        let (mut instance, compiler) = (self.instance(&key, segment, plans, inputs)?, &self.engine.compiler);
-        let ports = Ports::new(
-            (segment, &instance.plan),
-            &instance.sizes,
-            inputs,
-            &self.destinations,
-            self.workspace,
-        )?;
+        let Ready { key, mut instance, ports } =
+            self.anticipated.take().map_or_else(|| self.planned(segment, plans, inputs), Ok)?;
+        let compiler = &self.engine.compiler;
+        self.workspace.retain(instance.plan.clone())?;
         if let Some(profile) = &mut self.profile {
+            let key = size_key(segment, inputs);
             if !profile.timed.contains_key(&key) {
                 let placed =
                     Placed { plan: &instance.plan, frame: &ports.frame, workspace: self.workspace, compiler };
@@ -214,6 +183,22 @@ impl Run<'_> {
         unsafe { instance.launch(ports.frame, self.workspace, compiler)? };
         self.instances.put(key, instance);
         Ok(ports.outputs)
+    }
+
+    /// What was anticipated does not run after all.
+    fn forget_anticipated(&mut self) {
+        if let Some(Ready { key, instance, .. }) = self.anticipated.take() {
+            self.instances.put(key, instance);
+        }
+    }
+
+    /// The rows of all the parts, of which there is at least one.
+    fn joined(&mut self, mut parts: Vec<Datum>) -> Result<Datum> {
+        if parts.len() == 1 {
+            return Ok(parts.remove(0));
+        }
+        let rows = parts.iter().map(|part| part.shape()[0]).sum();
+        self.stack(&parts, parts[0].dtype(), &[&[rows], &parts[0].shape()[1..]].concat())
     }
 }
 
@@ -228,6 +213,75 @@ impl Machine for Run<'_> {
         }
     }
 
+    /// Launches the loop's kernel until the loop has ended, unless its plan leaves it to the interpreter.
+    fn repeat(
+        &mut self,
+        node: &Node,
+        limit: i64,
+        carried: &[Datum],
+        load: impl Fn(&[Value]) -> Result<Vec<Datum>>,
+    ) -> Result<Option<Vec<Datum>>> {
+        let engine = self.engine;
+        let Some((segment, plans)) = engine.loops.get(&node.id) else { return Ok(None) };
+        // What was anticipated is the body's segment.
+        self.forget_anticipated();
+        let captured = load(&segment.inputs[1 + carried.len()..])?;
+        let is_counted = engine.graph.uniform_value(node.blocks[0].results[0]) == Some(1.0);
+        let mut scans = vec![Vec::new(); node.outputs.len() - carried.len()];
+        let (mut results, mut done) = (carried.to_vec(), 0);
+        loop {
+            let (iteration, iterations) = (Tensor::scalar(done), Tensor::vector(&[done, limit - done]));
+            let inputs = [&[iteration.into()], &results[..], &captured, &[iterations.into()]].concat();
+            results = self.launch(segment, plans, &inputs)?;
+            let Some(report) = results.pop() else { return Ok(None) };
+            let rows = results.split_off(carried.len());
+            let room = rows.first().map_or(1, |rows| rows.shape()[0] as i64);
+            // The host need not wait for a launch that is sure to run all that is left.
+            let report = if is_counted && room == limit - done {
+                vec![room, 1]
+            } else {
+                self.on_host(node, &[&report], |report| Ok(report[0].to_i64s()))?
+            };
+            for (scan, rows) in scans.iter_mut().zip(rows) {
+                scan.push(first_rows(&rows, report[0] as usize));
+            }
+            done += report[0];
+            if done == limit || report[1] == 0 {
+                break;
+            }
+            interrupt::check().map_err(|error| node.blame(error))?;
+        }
+        for scan in scans {
+            results.push(self.joined(scan)?);
+        }
+        Ok(Some(results))
+    }
+
+    fn is_pending(&self, condition: &Datum) -> bool {
+        matches!(condition, Datum::Device(_))
+    }
+
+    /// Updates the next iteration's CUDA graph while the GPU still works on this one. That iteration may never run,
+    /// so nothing is planned for it, which could fail.
+    fn anticipate(&mut self, segment: &Segment, stage: &Stage, inputs: &[Datum]) -> Result<()> {
+        let Stage::Device(plans) = stage else { return Ok(()) };
+        if inputs.iter().zip(&plans.is_size).any(|(input, &is_size)| is_size && self.is_pending(input)) {
+            return Ok(());
+        }
+        self.anticipated = self.ready((segment, plans), inputs, |sizes, _| Ok(plans.find(sizes)))?;
+        if let Some(Ready { instance, ports, .. }) = &mut self.anticipated
+            && instance.wants_graph()
+        {
+            instance.bind(ports.frame.clone(), self.workspace, &self.engine.compiler, |_| Ok(()))?;
+        }
+        Ok(())
+    }
+
+    fn finish_control(&mut self, _: &Node, _: &mut [Datum]) -> Result<()> {
+        self.forget_anticipated();
+        Ok(())
+    }
+
     fn number(&mut self, node: &Node, datum: &Datum) -> Result<i64> {
         self.on_host(node, &[datum], |tensors| Ok(tensors[0].to_i64s()[0]))
     }
@@ -238,9 +292,11 @@ impl Machine for Run<'_> {
 
     fn stack(&mut self, items: &[Datum], dtype: DType, shape: &[usize]) -> Result<Datum> {
         let stacked = self.workspace.allocate_tensor(dtype, shape)?;
-        for (index, item) in items.iter().enumerate() {
+        let mut address = stacked.address();
+        for item in items {
             // SAFETY: the tensor has room for every item, and is freed in stream order.
-            unsafe { self.workspace.write(stacked.address() + (index * item.byte_count()) as u64, item)? };
+            unsafe { self.workspace.write(address, item)? };
+            address += item.byte_count() as u64;
         }
         Ok(stacked.into())
     }

@@ -6,7 +6,7 @@ use umiak_gpu::{Address, Copier, Device, Event, HostBuffers, Memory, PinnedMemor
 use umiak_ir::{DType, Error, Result, Tensor, error};
 use umiak_runtime::{Datum, DeviceTensor};
 
-use crate::step::{REDUCTION_BLOCKS_PER_MULTIPROCESSOR, Step};
+use crate::step::REDUCTION_BLOCKS_PER_MULTIPROCESSOR;
 
 /// Kernels move this many bytes at a time, so every tensor that they get starts at a multiple of it.
 pub const VECTOR_BYTES: usize = 16;
@@ -25,7 +25,8 @@ struct Fault {
 
 /// What must outlive queued work, and knows its steps by their numbers.
 pub trait QueuedWork: Send + Sync {
-    fn step(&self, number: u64) -> Option<&Step>;
+    /// Names the step's operator in `error`, if the step is one of its own.
+    fn blame(&self, step: u64, error: &Error) -> Option<Error>;
 }
 
 pub struct Workspace {
@@ -114,10 +115,8 @@ impl Workspace {
         // SAFETY: the stream is idle.
         let report = unsafe { self.fault.bytes() };
         let fault: Fault = bytemuck::pod_read_unaligned(&report[..size_of::<Fault>()]);
-        let blame = |step, error: Error| match done.iter().find_map(|work| work.step(step)) {
-            Some(step) => step.blame(error),
-            None => error,
-        };
+        let blame =
+            |step, error: Error| done.iter().find_map(|work| work.blame(step, &error)).unwrap_or(error);
         // An overflow comes first, as it may be what spoiled an index.
         let error = match fault {
             Fault { overflowing_step: step @ 1.., .. } => {

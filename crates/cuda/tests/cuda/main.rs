@@ -2,6 +2,8 @@
 
 mod graphs;
 mod layouts;
+mod loop_graphs;
+mod loops;
 mod on_gpu;
 mod planning;
 mod random_graphs;

@@ -234,7 +234,7 @@ fn a_loop_runs_its_body_on_the_gpu_and_can_be_interrupted() {
     let session = runner(&example.graph);
     assert_agrees(&session, &example.graph, &example.inputs, FP32_TOLERANCE);
     let profile = session.with_context(|context| context.profile(&example.inputs)).unwrap();
-    assert_eq!(profile.iter().filter(|step| step.products > 0).count(), 5);
+    assert_eq!(profile.iter().filter(|step| step.kernel.as_deref() == Some("loop")).count(), 1);
 
     let endless = [example.inputs[0].clone(), Tensor::scalar(i64::MAX)];
     let error = interrupt::watching(Arc::new(AtomicBool::new(true)), || session.run(&endless)).unwrap_err();

@@ -57,6 +57,34 @@ pub trait Machine {
     /// Joins the items, which have one shape and may be none, along the new first axis of `shape`.
     fn stack(&mut self, items: &[Self::Datum], dtype: DType, shape: &[usize]) -> Result<Self::Datum>;
 
+    /// May run a whole `Loop` in its own way, and give its results. It is offered those that run at least once.
+    /// `carried` holds the first values, and `load` gives values from outside the loop.
+    fn repeat(
+        &mut self,
+        _node: &Node,
+        _limit: i64,
+        _carried: &[Self::Datum],
+        _load: impl Fn(&[Value]) -> Result<Vec<Self::Datum>>,
+    ) -> Result<Option<Vec<Self::Datum>>> {
+        Ok(None)
+    }
+
+    /// Whether [`Self::number`] would have to wait for this condition.
+    fn is_pending(&self, _condition: &Self::Datum) -> bool {
+        false
+    }
+
+    /// While a loop's condition is pending, this is told the segment that runs next unless the loop ends, with its
+    /// inputs. The end is told to [`Self::finish_control`].
+    fn anticipate(
+        &mut self,
+        _segment: &Segment,
+        _prepared: &Self::Prepared,
+        _inputs: &[Self::Datum],
+    ) -> Result<()> {
+        Ok(())
+    }
+
     /// Called before each iteration of a loop.
     fn iterate(&mut self) -> Result<()> {
         Ok(())
@@ -174,14 +202,20 @@ struct Interpreter<'a, M: Machine> {
     data: FxHashMap<Value, M::Datum>,
 }
 
+fn load<D: Clone + From<Tensor>>(
+    graph: &Graph,
+    data: &FxHashMap<Value, D>,
+    values: &[Value],
+) -> Result<Vec<D>> {
+    let find =
+        |value: &Value| data.get(value).cloned().or_else(|| graph.constant(*value).cloned().map(D::from));
+    let found: Option<_> = values.iter().map(find).collect();
+    found.ok_or_else(|| error!(Model, "a value is read before it is made"))
+}
+
 impl<M: Machine> Interpreter<'_, M> {
     fn load(&self, values: &[Value]) -> Result<Vec<M::Datum>> {
-        let find = |value: &Value| {
-            let constant = || self.graph.constant(*value).cloned().map(M::Datum::from);
-            self.data.get(value).cloned().or_else(constant)
-        };
-        let found: Option<_> = values.iter().map(find).collect();
-        found.ok_or_else(|| error!(Model, "a value is read before it is made"))
+        load(self.graph, &self.data, values)
     }
 
     fn store(&mut self, values: &[Value], data: Vec<M::Datum>) {
@@ -244,8 +278,17 @@ impl<M: Machine> Interpreter<'_, M> {
         let scanned = &node.outputs[state_length - 1..];
         let mut scans = vec![Vec::new(); scanned.len()];
         for iteration in 0..limit {
+            if self.machine.is_pending(&state[0]) {
+                self.anticipate(&node.blocks[0], body, iteration, &state[1..])?;
+            }
             if self.machine.number(node, &state[0])? == 0 {
                 break;
+            }
+            let outer = |values: &[Value]| load(self.graph, &self.data, values);
+            if iteration == 0
+                && let Some(results) = self.machine.repeat(node, limit, &state[1..], outer)?
+            {
+                return Ok(results);
             }
             interrupt::check().and_then(|()| self.machine.iterate()).map_err(|error| node.blame(error))?;
             state[0] = Tensor::scalar(iteration).into();
@@ -259,6 +302,22 @@ impl<M: Machine> Interpreter<'_, M> {
             state.push(self.stack(output, &items).map_err(|error| node.blame(error))?);
         }
         Ok(state)
+    }
+
+    fn anticipate(
+        &mut self,
+        block: &Block,
+        body: &Program<M::Prepared>,
+        iteration: i64,
+        carried: &[M::Datum],
+    ) -> Result<()> {
+        let Some(Stage { work: Work::Segment(segment, prepared), .. }) = body.stages.first() else {
+            return Ok(());
+        };
+        self.store(&block.params, [&[Tensor::scalar(iteration).into()], carried].concat());
+        let inputs = self.load(&segment.inputs)?;
+        self.release(&block.params);
+        self.machine.anticipate(segment, prepared, &inputs)
     }
 
     fn stack(&mut self, output: Value, items: &[M::Datum]) -> Result<M::Datum> {

@@ -95,7 +95,7 @@ pub(crate) fn encode(tensor: &Tensor) -> Vec<i64> {
 
 impl Size {
     /// The number that entered the segment at this position.
-    pub(crate) fn given(position: usize) -> Self {
+    pub fn given(position: usize) -> Self {
         Self(Number::Slot(position as u32))
     }
 
