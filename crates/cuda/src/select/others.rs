@@ -1,13 +1,16 @@
 //! Operators with one kernel, which needs scratch memory or a step before it.
 
 use umiak_ir::{Combine, DType, Op, Result, Tensor, ensure};
-use umiak_schedule::{Expression, Operand, Sink, Task, View, product, row_major, widened};
+use umiak_schedule::{Expression, Operand, Sink, Size, Task, View, product, row_major, widened};
 
 use super::selector::Selector;
 use crate::step::{Kernel, REDUCTION_BLOCKS_PER_MULTIPROCESSOR};
 
 /// Of a block of `kernels/reduce.cu` that shares them with other blocks.
 const MOST_SHARED_RESULTS: usize = 64;
+/// Blocks share a row of top-k only if each gets this many elements, and one of them then reads what all have chosen.
+const LEAST_PART: usize = 8192;
+const MOST_PARTS: usize = 32;
 
 pub fn reduce(selector: &mut Selector, mut task: Task, op: Op) -> Result<()> {
     let blocks = REDUCTION_BLOCKS_PER_MULTIPROCESSOR * selector.target.gpu.multiprocessors;
@@ -22,8 +25,13 @@ pub fn top_k(selector: &mut Selector, mut task: Task, axis: usize, op: Op) -> Re
     let x = task.operands[0].view().permuted(&task.order);
     let (rows, k) = (product(&x.shape[..x.rank() - 1]), task.sink.destination.shape[axis]);
     task.operands = vec![Operand::Stored(selector.reshape(&x, &[rows, x.shape[x.rank() - 1]])?)];
-    // An entry is a key and a position.
-    task.others.push(selector.scratch(DType::I64, rows * k.next_power_of_two() * 2));
+    let padded_k = k.next_power_of_two().max(32);
+    let idle_share = Size::from(selector.target.gpu.multiprocessors) / rows;
+    let parts = (x.shape[x.rank() - 1] / (padded_k * 8).max(LEAST_PART)).min(idle_share).min(MOST_PARTS);
+    // A list for the row, and one for each part if it has several. An entry is a key and a position.
+    let lists = parts.max(1) + (parts / 2).min(1);
+    let shape = [rows, lists, padded_k, x.dtype.size().div_ceil(4).into()];
+    task.others.push(selector.storage.allocate(DType::I64, &shape, &row_major(4)));
     selector.keep(task, Kernel::Operator(op))
 }
 
