@@ -71,13 +71,12 @@ template <int BATCH, class Load> struct Row {
   // A NaN beats any number.
   template <bool LARGEST, class Store> INLINE void find_extreme(Store store) const {
     T best = LARGEST ? lowest<T>() : highest<T>();
+    auto better = [](T a, T b) { return LARGEST ? larger(a, b) : smaller(a, b); };
+    each([&](u32, T x) { best = better(best, x); });
+    best = across_group<32>(best, better);
     u32 position = ~0u;
-    auto absorb = [&](u32 col, T x) {
-      bool is_tie = x == best || (x != x && best != best);
-      if (is_tie ? col < position : x != x || (LARGEST ? x > best : x < best)) best = x, position = col;
-    };
-    each(absorb);
-    UNROLL for (int distance = 16; distance > 0; distance /= 2) absorb(__shfl_xor_sync(~0u, position, distance), __shfl_xor_sync(~0u, best, distance));
+    each([&](u32 col, T x) { position = min(position, (x == best) | (x != x) ? col : ~0u); });
+    position = across_group<32>(position, [](u32 a, u32 b) { return min(a, b); });
     if (threadIdx.x % 32 == 0) store(0, position);
   }
 };
