@@ -12,6 +12,7 @@ mod siblings;
 mod testing;
 mod transposed;
 mod upsampled;
+mod upscaling_heads;
 mod weights;
 
 use umiak_ir::{Graph, Result};
@@ -22,7 +23,8 @@ pub use transposed::untranspose_convolutions;
 /// All the rewrites, for a device whose layers read vectors of `lanes` elements and that has every
 /// [ability](crate::Abilities).
 pub fn rearranged_for_vectors(graph: Graph, lanes: usize) -> Result<Graph> {
-    let graph = merge_projections(selected_rows::select_rows_first(untranspose_convolutions(graph)?)?)?;
+    let graph = upscaling_heads::upscale_once(untranspose_convolutions(graph)?)?;
+    let graph = merge_projections(selected_rows::select_rows_first(graph)?)?;
     let graph = epilogues::join_layers(rows::merge_row_moves(graph)?)?;
     // Siblings merge first, so that they share their work before an upsampling too, and again once they are padded.
     let graph = upsampled::convolve_before_upsampling(siblings::merge_sibling_convolutions(graph)?)?;

@@ -100,12 +100,24 @@ impl<'a> Sum<'a> {
             }
             None => {
                 let parts = r.mapped_all(&Vec::from_iter(self.parts(false).map(|part| part.value)))?;
-                (r.concat(&parts, 1)?, self.weight(false)?)
+                let image = r.concat(&parts, 1)?;
+                (self.unless_smaller(r, image)?, self.weight(false)?)
             }
         };
         let operands = [vec![image, r.tensor(weight)], r.mapped_all(&self.layer.node.inputs[2..])?].concat();
         let rest = r.op(self.layer.node.op.clone(), &operands)?;
         r.add(rest, enlarged).map(Some)
+    }
+
+    /// `image`, or an error at a size where it is smaller than the upsampled parts. The concatenation would have
+    /// refused that, but the sum would broadcast an extent of one.
+    fn unless_smaller(&self, r: &mut Rebuild, image: Value) -> Result<Value> {
+        let part = self.parts(true).next().expect("a sum has an upsampled part");
+        let small = r.mapped(part.image)?;
+        let (own, small_plane) = (r.extents(image, 2..4)?, r.extents(small, 2..4)?);
+        let enlarged = r.mul(small_plane, part.factor as i64)?;
+        let (outer, plane) = (r.extents(image, 0..2)?, r.binary(Binary::Max, own, enlarged)?);
+        r.reshape(image, &operands![outer, plane])
     }
 
     /// What the upsampled parts add to the result.

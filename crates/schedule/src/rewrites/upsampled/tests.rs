@@ -1,3 +1,5 @@
+use umiak_ir::{DType, Evaluator, Executor};
+
 use super::*;
 use crate::rewrites::testing::*;
 
@@ -96,5 +98,18 @@ fn a_wide_window_reads_a_lateral_connection_before_it_widens() -> Result<()> {
         assert_eq!(channels_of(&sum, "Conv"), [32, 24, 6]);
         assert_same_results(&graph, &sum)?;
     }
+    Ok(())
+}
+
+#[test]
+fn a_part_of_the_wrong_size_is_still_refused() -> Result<()> {
+    let graph = image_network(40, |n, x| {
+        let parts = [n.conv(x, 24, 1, 1)?, upsampled(&mut n.b, x, 2)?];
+        let joined = n.b.concat(&parts, 1)?;
+        n.conv(joined, 6, 1, 1)
+    })?;
+    let sum = convolve_before_upsampling(graph)?;
+    assert!(channels_of(&sum, "Concat").is_empty());
+    assert!(Evaluator::new(sum).run(&[Tensor::zeros(DType::F32, &[1, 40, 1, 1])]).is_err());
     Ok(())
 }
