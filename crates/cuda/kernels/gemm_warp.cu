@@ -1,6 +1,6 @@
 // Convolution and matrix product as one implicit GEMM, for any GPU: rows are output pixels, columns are
-// filters, and the depth runs over taps and channels. FP16 and INT8 use warp-level tensor-core
-// instructions; FP32 uses plain multiply-adds, so that it is true FP32.
+// filters, and the depth runs over taps and channels. It uses warp-level tensor-core instructions. FP32 does
+// so with split operands (see tf32.cuh) if SPLITS_OPERANDS, and uses plain multiply-adds otherwise.
 //
 // The depth is walked in slabs of SLAB bytes, with STAGES of them in flight. blockIdx.y is the batch or group.
 
@@ -100,27 +100,26 @@ template <class Sum> INLINE void multiply_in_fp32(Sum (&sums)[BLOCKS_M][BLOCKS_N
   }
 }
 
-INLINE void finish(const Params& p, const Sum (&sums)[BLOCKS_M][BLOCKS_N][4], int first_row, int first_col) {
+// The small products add up in `corrections`, where the tensor cores' truncation does no harm.
+template <class Sum> INLINE void multiply_split(Sum (&sums)[BLOCKS_M][BLOCKS_N][4], Sum (&corrections)[BLOCKS_M][BLOCKS_N][4],
+                                                u32 stage, int row, int col) {
+  static_assert(CHUNKS == 4);
   int lane = threadIdx.x % 32;
-  int row_base = blockIdx.y * p.batch_rows;
-  u32 overflow = 0;
-  UNROLL for (int group = 0; group < BLOCKS_N / 4; group++) {
-    int col = first_col + group * 32 + lane % 4 * 8;
-    if (col >= p.cols) break;
-    col += blockIdx.y * p.batch_cols;
-    Output::Columns columns;
-    columns.load(p, col);
-    Output outputs[BLOCKS_M * 2];
-    UNROLL for (int m = 0; m < BLOCKS_M * 2; m++)
-      outputs[m].load(p, row_base + min(first_row + m * 8 + lane / 4, p.rows - 1), col);
-    UNROLL for (int m = 0; m < BLOCKS_M * 2; m++) {
-      float values[8];
-      UNROLL for (int i = 0; i < 8; i++) values[i] = sums[m / 2][group * 4 + i / 2][m % 2 * 2 + i % 2];
-      int row = first_row + m * 8 + lane / 4;
-      if (row < p.rows) overflow |= outputs[m].store(p, columns, row_base + row, col, values);
+  SplitFragment a[BLOCKS_M][2], b;
+  UNROLL for (int i = 0; i < BLOCKS_M * 2; i++)
+    a[i / 2][i % 2].load(stage + swizzled(row + i / 2 * 16 + lane % 16, i % 2 * 2 + lane / 16));
+  UNROLL for (int n = 0; n < BLOCKS_N; n++) {
+    b.load(stage + TILE_M * SLAB + swizzled(col + n * 8 + lane % 8, lane / 8));
+    UNROLL for (int m = 0; m < BLOCKS_M; m++) {
+      Sum part[4] = {};
+      UNROLL for (int k = 0; k < 2; k++) {
+        multiply_fragments(part, a[m][k].high, b.high[2 * k], b.high[2 * k + 1]);
+        multiply_fragments(corrections[m][n], a[m][k].low, b.high[2 * k], b.high[2 * k + 1]);
+        multiply_fragments(corrections[m][n], a[m][k].high, b.low[2 * k], b.low[2 * k + 1]);
+      }
+      UNROLL for (int i = 0; i < 4; i++) sums[m][n][i] += part[i];
     }
   }
-  p.check.note_overflow(overflow);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_constant__ Params p) {
@@ -145,7 +144,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_consta
     commit_copies();
   }
 
-  Sum sums[BLOCKS_M][BLOCKS_N][4] = {};
+  Sum sums[BLOCKS_M][BLOCKS_N][4] = {}, corrections[BLOCKS_M][BLOCKS_N][4] = {};
   _Pragma("unroll 1") for (int slab = 0; slab < slabs; slab++) {
     await_copies<STAGES - 2>();
     __syncthreads();
@@ -156,8 +155,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_consta
     }
     commit_copies();
     int offset = slab % STAGES * STAGE_BYTES;
-    if constexpr (same_type<Element, float>) multiply_in_fp32(sums, stages + offset, warp_row, warp_col);
+    if constexpr (SPLITS_OPERANDS) multiply_split(sums, corrections, base + offset, warp_row, warp_col);
+    else if constexpr (same_type<Element, float>) multiply_in_fp32(sums, stages + offset, warp_row, warp_col);
     else multiply_on_tensor_cores(sums, base + offset, warp_row, warp_col);
   }
-  finish(p, sums, first_row + warp_row, first_col + warp_col);
+  if constexpr (SPLITS_OPERANDS) UNROLL for (int m = 0; m < BLOCKS_M; m++) add_corrections(sums[m], corrections[m]);
+
+  int batch_col = blockIdx.y * p.batch_cols;
+  finish(p, sums, batch_col + first_col + warp_col, batch_col + p.cols, [&](int m, int row) {
+    row += first_row + warp_row + m * 16;
+    return row < p.rows ? int(blockIdx.y) * p.batch_rows + row : NO_ROW;
+  });
 }

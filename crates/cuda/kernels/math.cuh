@@ -90,6 +90,9 @@ INLINE float fast_tanh(float x) {
 constexpr float LOG2_E = 1.4426950408889634f;
 INLINE float fast_sigmoid(float x) { return fast_reciprocal(1 + fast_exp2(-LOG2_E * x)); }
 
+// With one of the slow instructions rather than two.
+INLINE float fast_silu(float x) { return fmaf(0.5f * x, fast_tanh(0.5f * x), 0.5f * x); }
+
 // The polynomial is a fit of atanh(erf(x / sqrt(2))); with it GELU is off by less than 3e-5.
 INLINE float fast_gelu(float x) {
   float square = fminf(x * x, 49.f), halved = 0.5f * x;

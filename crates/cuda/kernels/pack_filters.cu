@@ -16,8 +16,7 @@ extern "C" __global__ void __launch_bounds__(256) KERNEL(const __grid_constant__
   u32 in_row = p.row_length.take(rest);
   int channel = p.channels.take(in_row), folded_row = p.fold.take(in_row), x = in_row;
   int y = p.height.take(rest) * p.fold.value + folded_row;
-  int position = p.filters.take(rest);
-  int filter = (position & ~30) | (position >> 3 & 3) << 1 | (position >> 1 & 3) << 3;
+  int filter = shuffled_filter(p.filters.take(rest));
   channel -= p.group_filters.divide(filter) * p.from.size[2];
   bool inside = filter < p.from.size[1] && u32(channel) < p.from.size[2] && y < p.from.size[3] && x < p.from.size[4];
   p.to[index] = inside ? *p.from.at({int(rest), filter, channel, y, x}) : Element(0);

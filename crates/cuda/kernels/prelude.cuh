@@ -24,18 +24,42 @@ struct half {
   }
 };
 
-INLINE u32 pack_halves(float low, float high) {
-#if __CUDA_ARCH__ >= 800
-  u32 pair;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-#else
-  return half(low).bits | u32(half(high).bits) << 16;
-#endif
-}
+// So is BF16, which only GPUs from Ampere on are given.
+struct bfloat {
+  unsigned short bits;
+  bfloat() = default;
+  INLINE explicit bfloat(float x) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  INLINE operator float() const { return __uint_as_float(u32(bits) << 16); }
+};
 
 template <class A, class B> constexpr bool same_type = false;
 template <class A> constexpr bool same_type<A, A> = true;
+template <class T> constexpr bool is_short_float = same_type<T, half> || same_type<T, bfloat>;
+
+// Rounds two numbers to FP16 or BF16, side by side.
+template <class T> INLINE u32 pack_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  if constexpr (same_type<T, half>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return T(low).bits | u32(T(high).bits) << 16;
+#endif
+}
+
+// The same in FP16, after clipping them to [0, limit]. Rounding keeps their order, so it can come first.
+template <bool HAS_LIMIT> INLINE u32 pack_rectified_pair(float low, float high, float limit) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  if (HAS_LIMIT) asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(pack_pair<half>(limit, limit)));
+  return pair;
+#else
+  auto clip = [&](float x) { return x < 0 ? 0 : HAS_LIMIT && x > limit ? limit : x; };
+  return pack_pair<half>(clip(low), clip(high));
+#endif
+}
 
 template <int BYTES> struct Word { typedef uint4 Type; };
 template <> struct Word<8> { typedef uint2 Type; };
@@ -52,6 +76,8 @@ template <class T, int N> struct Pack {
     Chunk chunk[CHUNKS];
   };
 
+  INLINE u32& word(int i) { return reinterpret_cast<u32*>(chunk)[i]; }
+  INLINE u32 word(int i) const { return reinterpret_cast<const u32*>(chunk)[i]; }
   INLINE void load(const T* from) {
     UNROLL for (int i = 0; i < CHUNKS; i++) chunk[i] = reinterpret_cast<const Chunk*>(from)[i];
   }
@@ -63,13 +89,15 @@ template <class T, int N> struct Pack {
   INLINE auto wide(int i) const {
     if constexpr (same_type<T, half> && N % 2 == 0) {
       float x;
-      u32 pair = reinterpret_cast<const u32*>(chunk)[i / 2];
+      u32 pair = word(i / 2);
       if (i % 2) asm("{ .reg .b16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, high; }" : "=f"(x) : "r"(pair));
       else asm("{ .reg .b16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, low; }" : "=f"(x) : "r"(pair));
       return x;
+    } else if constexpr (same_type<T, bfloat> && N % 2 == 0) {
+      return __uint_as_float(i % 2 ? word(i / 2) & 0xffff0000 : word(i / 2) << 16);
     } else if constexpr (same_type<T, i8> && N % 4 == 0) {
       int x;
-      asm("prmt.b32 %0, %1, 0, %2;" : "=r"(x) : "r"(reinterpret_cast<const u32*>(chunk)[i / 4]), "r"(0x8880 + 0x1111 * (i % 4)));
+      asm("prmt.b32 %0, %1, 0, %2;" : "=r"(x) : "r"(word(i / 4)), "r"(0x8880 + 0x1111 * (i % 4)));
       return x;
     } else {
       return lane[i];
@@ -86,18 +114,20 @@ template <class T, int N> struct Pack {
     UNROLL for (int i = 0; i < N; i++) if (i < count) to[i * stride] = lane[i];
   }
   template <class From> INLINE void set(const From (&values)[N]) {
-    if constexpr (same_type<T, half> && N % 2 == 0) {
-      UNROLL for (int i = 0; i < N / 2; i++)
-        reinterpret_cast<u32*>(chunk)[i] = pack_halves(values[2 * i], values[2 * i + 1]);
+    if constexpr (is_short_float<T> && N % 2 == 0) {
+      UNROLL for (int i = 0; i < N / 2; i++) word(i) = pack_pair<T>(values[2 * i], values[2 * i + 1]);
     } else {
       UNROLL for (int i = 0; i < N; i++) lane[i] = T(values[i]);
     }
+  }
+  template <bool HAS_LIMIT> INLINE void set_rectified(const float (&values)[N], float limit = 0) {
+    UNROLL for (int i = 0; i < N / 2; i++) word(i) = pack_rectified_pair<HAS_LIMIT>(values[2 * i], values[2 * i + 1], limit);
   }
   // Not zero if an FP16 lane is infinite or NaN, since only those do not give zero when multiplied by it.
   INLINE u32 non_finite_bits() const {
     u32 bits = 0;
     UNROLL for (int i = 0; i < N / 2; i++)
-      asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(bits) : "r"(reinterpret_cast<const u32*>(chunk)[i]), "r"(0));
+      asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(bits) : "r"(word(i)), "r"(0));
     return bits;
   }
   // Rounds to int8 with saturation, four lanes at a time.
@@ -106,7 +136,7 @@ template <class T, int N> struct Pack {
       asm("{ .reg .s32 a, b, c, d, high;"
           " cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; cvt.rni.s32.f32 c, %3; cvt.rni.s32.f32 d, %4;"
           " cvt.pack.sat.s8.s32.b32 high, d, c, 0; cvt.pack.sat.s8.s32.b32 %0, b, a, high; }"
-          : "=r"(reinterpret_cast<u32*>(chunk)[i / 4])
+          : "=r"(word(i / 4))
           : "f"(steps[i]), "f"(steps[i + 1]), "f"(steps[i + 2]), "f"(steps[i + 3]));
   }
 };
@@ -154,9 +184,13 @@ INLINE void await_inputs() {
 
 INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
+// The filter at this position of a packed matrix (see pack_filters.cu).
+INLINE int shuffled_filter(int position) { return (position & ~30) | (position >> 3 & 3) << 1 | (position >> 1 & 3) << 3; }
+
 // The type in which elements of type T are computed with.
 template <class T> struct Widened { typedef T Type; };
 template <> struct Widened<half> { typedef float Type; };
+template <> struct Widened<bfloat> { typedef float Type; };
 template <class T> using Wide = typename Widened<T>::Type;
 
 // Whether a finite number would become infinite in FP16.
@@ -200,7 +234,7 @@ struct Check {
 // `Input` and `Output` are generated from the pointwise operators fused before and after a kernel. Both
 // address elements by row and column, and load their operands in two parts, which a kernel can do early:
 // the constants that depend on the column only, and the rest. `Output::store` gives what to pass to
-// `note_overflow`. These two functions do it all at once.
+// `note_overflow`. It is `finish`, which computes a `Result`, and then `put`. These two functions do it all at once.
 template <class Input, class P, class T, int N> INLINE void read(const P& p, u32 row, u32 col, T (&values)[N]) {
   typename Input::Columns columns;
   Input input;
@@ -217,17 +251,18 @@ template <class Output, class P, class T, int N> INLINE void write(const P& p, u
   p.check.note_overflow(output.store(p, columns, row, col, values));
 }
 
-// Finishes vectors one lane at a time, for results whose lanes are not evenly spaced.
-template <class Scalar, int N> struct LaneByLane {
+// Finishes vectors in pieces of WIDTH lanes, for results whose lanes are not evenly spaced.
+template <class Piece, int WIDTH, int N> struct PieceByPiece {
   struct Columns {
     template <class P> INLINE void load(const P&, u32) {}
   };
   template <class P> INLINE void load(const P&, u32, u32) {}
   template <class P, class T> INLINE u32 store(const P& p, const Columns&, u32 row, u32 col, const T (&values)[N]) const {
-    UNROLL for (int i = 0; i < N; i++) {
-      if (col + i >= p.out_cols) break;
-      T value[1] = {values[i]};
-      write<Scalar>(p, row, col + i, value);
+    UNROLL for (int first = 0; first < N; first += WIDTH) {
+      if (col + first >= p.out_cols) break;
+      T piece[WIDTH];
+      UNROLL for (int i = 0; i < WIDTH; i++) piece[i] = values[first + i];
+      write<Piece>(p, row, col + first, piece);
     }
     return 0;
   }

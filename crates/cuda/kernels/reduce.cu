@@ -6,6 +6,8 @@
 
 constexpr int THREADS = 256;
 constexpr int RESULTS = LANES_ARE_KEPT ? LANES : 1;
+// How many of its steps a thread loads before it waits for any.
+constexpr int AT_ONCE = sizeof(Input) + sizeof(Input::Columns) <= 40 ? 8 : 2;
 
 template <bool WITH_POSITION> struct Partial {
   Number value;
@@ -66,10 +68,22 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_consta
   State states[RESULTS];
   reset(states);
   int end = active ? p.steps : 0;
-  _Pragma("unroll 8") for (int step = blockIdx.y * p.sharers + sharer; step < end; step += gridDim.y * p.sharers) {
-    Number values[LANES];
-    read<Input>(p, LANES_ARE_KEPT ? step : kept, LANES_ARE_KEPT ? kept : step * LANES, values);
-    UNROLL for (int i = 0; i < LANES; i++) states[i % RESULTS].absorb(State::of(values[i], LANES_ARE_KEPT ? step : step * LANES + i));
+  for (int first = blockIdx.y * p.sharers + sharer, stride = gridDim.y * p.sharers; first < end; first += AT_ONCE * stride) {
+    Input inputs[AT_ONCE];
+    Input::Columns columns[AT_ONCE];
+    UNROLL for (int k = 0; k < AT_ONCE; k++) {
+      int step = min(u32(first + k * stride), u32(end - 1)), col = LANES_ARE_KEPT ? kept : step * LANES;
+      columns[k].load(p, col);
+      inputs[k].load(p, LANES_ARE_KEPT ? step : kept, col);
+    }
+    UNROLL for (int k = 0; k < AT_ONCE; k++) {
+      int step = first + k * stride;
+      if (k * stride >= end - first) break;
+      Number values[LANES];
+      inputs[k].get(p, columns[k], values);
+      UNROLL for (int i = 0; i < LANES; i++) states[i % RESULTS].absorb(State::of(values[i], LANES_ARE_KEPT ? step : step * LANES + i));
+    }
+    if (AT_ONCE * stride >= end - first) break;
   }
   reduce_in_block(p, states, sharer, spacing);
 

@@ -33,16 +33,43 @@ INLINE void load_transposed_fragments(u32 (&to)[4], u32 from) {
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(from) : "memory");
 }
 
-// c (16x8) += a (16 rows of 32 bytes) * b (8 rows of 32 bytes), in FP16.
+INLINE void load_fragments(u32 (&to)[2], u32 from) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "r"(from) : "memory");
+}
+
+// The reverse of `load_fragments`: each lane names one row of 16 bytes.
+INLINE void store_fragments(u32 to, const u32 (&from)[4]) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               ::"r"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
+#else
+  UNROLL for (int i = 0; i < 4; i++)
+    asm volatile("st.shared.u32 [%0], %1;" ::"r"(__shfl_sync(~0u, to, i * 8 + threadIdx.x % 32 / 4) + threadIdx.x % 4 * 4), "r"(from[i]) : "memory");
+#endif
+}
+
+#define MMA(FORM, A, B, ...)                                                                      \
+  asm("mma.sync.aligned." FORM " {%0, %1, %2, %3}, {" A "}, {" B "}, {%0, %1, %2, %3};"           \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : __VA_ARGS__)
+#define SHORT_MMA(TYPE) MMA("m16n8k8.row.col.f32." TYPE "." TYPE ".f32", "%4, %5", "%6", "r"(a[0]), "r"(a[1]), "r"(b))
+#define LONG_MMA(SHAPE, TYPE)                                                                     \
+  MMA(SHAPE ".row.col.f32." TYPE "." TYPE ".f32", "%4, %5, %6, %7", "%8, %9", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+// c (16x8) += a (16 rows of 16 bytes) * b (8 rows of 16 bytes), in FP16 or BF16.
+INLINE void multiply_fragments(float (&c)[4], const u32 (&a)[2], u32 b) {
+  if constexpr (same_type<Element, bfloat>) SHORT_MMA("bf16");
+  else SHORT_MMA("f16");
+}
+
+// The same for rows of 32 bytes. FP32 elements count as TF32: their last 13 bits are ignored.
 INLINE void multiply_fragments(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #if __CUDA_ARCH__ >= 800
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  if constexpr (same_type<Element, float>) LONG_MMA("m16n8k8", "tf32");
+  else if constexpr (same_type<Element, bfloat>) LONG_MMA("m16n8k16", "bf16");
+  else LONG_MMA("m16n8k16", "f16");
 #else
-  UNROLL for (int k = 0; k < 2; k++)
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(k ? b1 : b0));
+  multiply_fragments(c, {a[0], a[1]}, b0);
+  multiply_fragments(c, {a[2], a[3]}, b1);
 #endif
 }
 

@@ -44,16 +44,13 @@ impl Backend for Cuda {
     /// Kernels are compiled, and weights uploaded, by the first run.
     fn prepare(&self, graph: Graph, settings: &Settings) -> Result<Arc<dyn Executable>> {
         Unsupported::refuse("the CUDA back end", &self.unsupported(&graph))?;
-        let mut values =
-            graph.all_nodes().into_iter().flat_map(|node| node.inputs.iter().chain(&node.outputs));
-        let has_bf16 = values.any(|&value| graph.dtype(value) == umiak_ir::DType::BF16);
-        umiak_ir::ensure!(!has_bf16, Unsupported, "the CUDA back end has no BF16 kernels; use FP16");
         let users_folder = || umiak_cache::cache_folder().map(|folder| folder.join("cuda"));
         let options = Options {
             device: settings.device,
             threads: settings.thread_count(),
             checks_overflow: settings.checks_overflow,
             is_batch_invariant: settings.prefers_batch_invariance,
+            is_portable: settings.portable_kernels,
             tuning: self.tuning.unwrap_or(if settings.tune { Tuning::Timed } else { Tuning::Estimated }),
             cache_folder: self.cache_folder.clone().or_else(users_folder),
             most_instance_bytes: self.most_instance_bytes,

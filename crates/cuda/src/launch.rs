@@ -154,7 +154,8 @@ pub struct TensorMapPlan {
     /// Its last axis is contiguous.
     pub view: View,
     pub tile_row_bytes: usize,
-    pub tile_rows: usize,
+    /// Along each of the other axes, or with windows, just how many of those.
+    pub tile_extents: Vec<usize>,
     /// The leading pads, last corner and strides of a convolution, each as `[y, x]`.
     pub windows: Option<([Size; 2], [Size; 2], [usize; 2])>,
     /// The map of a weight is the same at every size, so it is encoded once.
@@ -162,6 +163,16 @@ pub struct TensorMapPlan {
 }
 
 impl TensorMapPlan {
+    pub fn tiles(view: View, tile_extents: &[usize], tile_row_bytes: usize) -> Self {
+        Self {
+            view,
+            tile_row_bytes,
+            tile_extents: tile_extents.into(),
+            windows: None,
+            encoded: OnceLock::new(),
+        }
+    }
+
     pub fn at(&self, sizes: &Sizes) -> TensorMap {
         let (view, element_bytes) = (&self.view, self.view.dtype.size());
         let extents: Vec<_> = view.shape.iter().rev().map(|&extent| sizes.get(extent) as u64).collect();
@@ -169,7 +180,11 @@ impl TensorMapPlan {
         let mut span = extents[0] * element_bytes as u64;
         for (&extent, &stride) in extents.iter().zip(view.strides.iter().rev()).skip(1) {
             // An axis of one element may have any stride, but the driver wants a plausible one.
-            let stride = if extent == 1 { span } else { sizes.get(stride) as u64 * element_bytes as u64 };
+            let stride = if extent == 1 {
+                span.next_multiple_of(16)
+            } else {
+                sizes.get(stride) as u64 * element_bytes as u64
+            };
             strides.push(stride);
             span = stride * extent;
         }
@@ -183,7 +198,7 @@ impl TensorMapPlan {
             extents,
             strides,
             tile_row_bytes: self.tile_row_bytes,
-            tile_rows: self.tile_rows,
+            tile_extents: self.tile_extents.iter().rev().map(|&extent| extent as u32).collect(),
             windows,
         }
     }

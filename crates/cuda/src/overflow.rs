@@ -32,7 +32,7 @@ pub fn watched_steps(schedule: &Schedule<Kernel>) -> Vec<bool> {
 /// Whether each result lies between elements that are FP16 already.
 fn only_moves_or_averages(step: &Step) -> bool {
     let is_bounded = match &step.work {
-        Kernel::Attention { .. } => true,
+        Kernel::Attention(_) => true,
         Kernel::Operator(Op::Resize { interpolation, .. }) => *interpolation != Interpolation::Cubic,
         Kernel::Operator(op) => op.moves_elements() || matches!(op, Op::Pool { .. }),
         _ => false,

@@ -16,7 +16,7 @@ const ABILITIES: Abilities = Abilities {
     displaced_stores: true,
     sampled_sums: true,
     expectations: true,
-    repeating_attention: false,
+    repeating_attention: true,
 };
 
 /// The rewrites that this back end wants, which come before the graph is cut.

@@ -1,5 +1,8 @@
 //! A task with the kind of kernel that does it.
 
+mod gemm;
+mod separable;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,6 +11,8 @@ use umiak_ir::{DType, Op, Window};
 use umiak_schedule::{Size, Sizes, Task, View, pads};
 
 use crate::loops::ResidentLoop;
+pub use gemm::{BackToBack, Epilogue, Gemm, GemmShape, Packing, Patches, Pixel, Staging, Tma};
+pub use separable::{FirstLayer, Fragments, Separable, SmallLayer};
 
 /// What kernels are made for.
 #[derive(Clone, Copy, Debug)]
@@ -17,11 +22,17 @@ pub struct Target {
     pub checks_overflow: bool,
     /// Whether each result is summed in an order that does not depend on how many others there are.
     pub is_batch_invariant: bool,
+    /// Whether to keep to the kernels that every GPU can run.
+    pub is_portable: bool,
 }
 
 impl Target {
     pub fn new(gpu: Properties) -> Self {
-        Self { gpu, checks_overflow: true, is_batch_invariant: false }
+        Self { gpu, checks_overflow: true, is_batch_invariant: false, is_portable: false }
+    }
+
+    pub fn uses_hopper(&self) -> bool {
+        self.gpu.is_hopper() && !self.is_portable
     }
 }
 
@@ -36,16 +47,30 @@ pub enum Kernel {
     Literal,
     /// The task's, for an operator that has just one kernel. Scratch memory comes last in `others`.
     Operator(Op),
-    /// `[image, y, x, channel]` of the first batch with aligned vectors of channels, and packed filters.
+    /// `[image, y, x, channel]` of the first batch with aligned vectors of channels, and packed filters. In FP32,
+    /// Hopper's kernel also gets the low parts of those.
     Gemm(Gemm),
+    /// The first GEMM's input and filters, its epilogue, and the second's filters. If the first result is stored, it is
+    /// in `others`.
+    BackToBack(Box<BackToBack>),
+    /// The images, and filters that are packed as fragments.
+    FirstLayer(FirstLayer),
+    /// The same, for a 1x1 convolution. Each lane loads `run` neighbouring channels.
+    Direct { channels: usize, run: usize },
     /// `[image, y, x, channel]`, and the filters with their channels innermost. `lanes` is the widest vector.
-    Depthwise { plane: Plane, lanes: usize },
-    /// Query, key, value and perhaps a mask, all with the result's batch and heads.
-    Attention { scale: f32, depth: usize },
+    Depthwise { plane: Plane, lanes: usize, on_tensor_cores: Option<Separable>, has_one_order: bool },
+    /// See [`Separable`].
+    Separable(Separable),
+    /// Query, key, value and perhaps a mask. The result's batch and heads are multiples of theirs.
+    Attention(Attention),
     /// The images, which are copied into `[image, y, x, channel]` with zeros around them.
     Stage(Staging),
     /// `[batch, filter, channel, y, x]`, which becomes `[batch, filter, depth]`.
     PackFilters(Packing),
+    /// `[batch, head, row]` and three axes of depth.
+    PackFragments(Fragments),
+    /// Packed FP32 filters.
+    LowParts,
     /// An image, offsets and perhaps a mask. It samples every tap of every window of a deformable convolution.
     SampleTaps { window: Window, offset_groups: usize },
     /// The task's. An assigning scatter runs twice, and first only claims elements (see `kernels/scatter.cu`).
@@ -88,88 +113,17 @@ impl Plane {
     }
 }
 
-/// A convolution or a matrix product, as an implicit GEMM: rows are output pixels, and columns are filters.
-#[derive(Clone, Debug)]
-pub struct Gemm {
-    pub dtype: DType,
-    pub shape: GemmShape<Size>,
-    pub plane: Plane,
-    /// Whether no window needs gathering. The input is then `[1, 1, row, channel]`.
-    pub is_matrix: bool,
-    /// How many of the axes in the step's order count rows. The others count columns.
-    pub row_axes: usize,
-    pub input_batch_stride: Size,
-    /// Batches are groups of a convolution, side by side in the output, rather than further rows.
-    pub batches_are_columns: bool,
-    /// Present if Hopper's kernel can do it.
-    pub tma: Option<Tma>,
+#[derive(Clone, Copy, Debug)]
+pub struct Attention {
+    pub scale: f32,
+    /// The larger head size, padded to a multiple of 16.
+    pub depth: usize,
+    pub queries: Size,
+    pub keys: Size,
+    pub mask_is_packed: bool,
+    pub suits_hopper: bool,
     /// Whether it keeps to the variants that all give the same bits.
     pub has_one_order: bool,
-    /// Multiply-adds for each result, without padding.
-    pub products_per_result: Size,
-}
-
-/// Of one batch, with padded channels.
-#[derive(Clone, Copy, Debug)]
-pub struct GemmShape<N> {
-    pub batches: N,
-    pub rows: N,
-    pub cols: N,
-    pub channels: N,
-    pub depth: N,
-}
-
-impl<N: Copy> GemmShape<N> {
-    pub fn to_array(self) -> [N; 5] {
-        [self.batches, self.rows, self.cols, self.channels, self.depth]
-    }
-
-    pub fn from_array([batches, rows, cols, channels, depth]: [N; 5]) -> Self {
-        Self { batches, rows, cols, channels, depth }
-    }
-}
-
-/// How TMA reads a GEMM's input.
-#[derive(Clone, Copy, Debug)]
-pub struct Tma {
-    /// The bytes of channels that one stage of the pipeline holds.
-    pub slab_bytes: usize,
-    /// The latest place `[y, x]` where a window may start, counted from the last pixel.
-    pub last_corner: [Size; 2],
-}
-
-/// What a GEMM reads as one pixel: `fold` real ones, each below the last, with `channels` elements for each.
-#[derive(Clone, Copy, Debug)]
-pub struct Pixel {
-    pub fold: usize,
-    pub channels: Size,
-}
-
-impl Pixel {
-    pub fn plain(channels: Size) -> Self {
-        Self { fold: 1, channels }
-    }
-
-    pub fn elements(self) -> Size {
-        self.channels * self.fold
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Staging {
-    /// The operand's axes in the order in which they count pixels, and then that of its channels.
-    pub axes: Vec<usize>,
-    pub extents: [Size; 2],
-    pub before: [Size; 2],
-    pub pixel: Pixel,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Packing {
-    pub groups_per_batch: usize,
-    pub pixel: Pixel,
-    /// The elements for each row of taps.
-    pub row_length: Size,
 }
 
 /// Of a convolution, a matrix product or attention, without padding.
@@ -179,9 +133,17 @@ pub fn multiply_adds(step: &Step, sizes: &Sizes) -> u64 {
     let count = match &step.work {
         Kernel::Gemm(gemm) => results * sizes.extent(gemm.products_per_result),
         Kernel::Depthwise { plane, .. } => results * plane.taps(),
-        Kernel::Attention { .. } => {
-            let [query, value] = [0, 2].map(|operand| extents(step.operands[operand].view()));
-            query[..3].iter().product::<usize>() * value[2] * (query[3] + value[3])
+        Kernel::BackToBack(layers) => {
+            let [rows, cols] =
+                [layers.first.shape.rows, layers.first.shape.cols].map(|size| sizes.extent(size));
+            rows * cols * (sizes.extent(layers.first.products_per_result) + layers.second_cols)
+        }
+        Kernel::FirstLayer(layer) => results * SmallLayer::First(*layer).depth(),
+        Kernel::Direct { channels, .. } => results * channels,
+        Kernel::Separable(layer) => layer.multiply_adds(sizes),
+        Kernel::Attention(attention) => {
+            let [query, value] = [0, 2].map(|operand| extents(step.operands[operand].view())[3]);
+            results / value * sizes.extent(attention.keys) * (query + value)
         }
         _ => 0,
     };
@@ -210,7 +172,15 @@ impl fmt::Display for Kernel {
             Self::Literal => f.write_str("Literal"),
             Self::Gemm(gemm) => write!(f, "GEMM {}x{}", gemm.plane.kernel[0], gemm.plane.kernel[1]),
             Self::Depthwise { plane, .. } => write!(f, "Depthwise {}x{}", plane.kernel[0], plane.kernel[1]),
-            Self::Attention { .. } => f.write_str("Attention"),
+            Self::BackToBack(layers) => {
+                write!(f, "GEMM {}x{} + GEMM 1x1", layers.first.plane.kernel[0], layers.first.plane.kernel[1])
+            }
+            Self::FirstLayer(_) => f.write_str("First layer"),
+            Self::Direct { .. } => f.write_str("Direct GEMM"),
+            Self::Separable(layer) => layer.fmt(f),
+            Self::Attention(_) => f.write_str("Attention"),
+            Self::PackFragments(_) => f.write_str("PackFragments"),
+            Self::LowParts => f.write_str("LowParts"),
             Self::Stage(_) => f.write_str("Stage"),
             Self::PackFilters(_) => f.write_str("PackFilters"),
             Self::SampleTaps { .. } => f.write_str("SampleTaps"),

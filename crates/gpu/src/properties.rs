@@ -19,6 +19,15 @@ impl Properties {
         self.capability == 90
     }
 
+    pub fn has_bf16(&self) -> bool {
+        self.capability >= 80
+    }
+
+    /// Whether three TF32 products are faster than one in FP32, as they are on the largest data-centre GPUs only.
+    pub fn has_fast_tf32(&self) -> bool {
+        matches!(self.capability, 80 | 90 | 100)
+    }
+
     /// Programmatic dependent launch: whether a kernel can start before the previous one ends.
     pub fn has_pdl(&self) -> bool {
         self.capability >= 90

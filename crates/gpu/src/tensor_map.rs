@@ -17,8 +17,9 @@ pub struct TensorMap {
     pub strides: Vec<u64>,
     /// 32, 64 or 128, which is also the width of the swizzle.
     pub tile_row_bytes: usize,
-    pub tile_rows: usize,
-    /// With this, a tile's rows are successive convolution windows of a `[channel, x, y, image]` tensor.
+    /// For each axis after the first.
+    pub tile_extents: Vec<u32>,
+    /// With this, a tile has just rows, which are successive convolution windows of a `[channel, x, y, image]` tensor.
     pub windows: Option<Windows>,
 }
 
@@ -37,29 +38,30 @@ struct Encoded([u8; TENSOR_MAP_BYTES]);
 
 impl TensorMap {
     pub fn encode(&self, device: &Device, address: Address) -> Result<[u8; TENSOR_MAP_BYTES]> {
-        assert!(
-            self.extents.len() == if self.windows.is_some() { 4 } else { 2 }
-                && self.strides.len() == self.extents.len() - 1
-        );
+        let rank = self.extents.len();
+        let tile_axes = if self.windows.is_some() { 1 } else { rank - 1 };
+        assert!(self.strides.len() == rank - 1 && self.tile_extents.len() == tile_axes);
+        assert!(self.windows.is_none() || rank == 4);
         let mut encoded = Encoded([0; TENSOR_MAP_BYTES]);
         let (to, extents, strides) = (encoded.0.as_mut_ptr(), self.extents.as_ptr(), self.strides.as_ptr());
         // The driver numbers its unsigned types, and its swizzles, by the logarithm of their width.
         let (data_type, swizzle) = (self.element_bytes.ilog2(), (self.tile_row_bytes / 16).ilog2());
-        let tile = [(self.tile_row_bytes / self.element_bytes) as u32, self.tile_rows as u32];
+        let tile = [&[(self.tile_row_bytes / self.element_bytes) as u32], &self.tile_extents[..]].concat();
+        let steps = vec![1; rank];
         match self.windows {
-            // SAFETY: each array has the length that rank 2 calls for, and the output is aligned.
+            // SAFETY: each array has the length that the rank calls for, and the output is aligned.
             None => unsafe {
                 call!(
                     device.driver,
                     cuTensorMapEncodeTiled(
                         to,
                         data_type,
-                        2,
+                        rank as u32,
                         address,
                         extents,
                         strides,
                         tile.as_ptr(),
-                        [1, 1].as_ptr(),
+                        steps.as_ptr(),
                         0,
                         swizzle,
                         PROMOTE_TO_128_BYTES,

@@ -17,6 +17,8 @@ pub struct Settings {
     pub device: usize,
     /// Whether to choose kernels by timing them.
     pub tune: bool,
+    /// Whether to keep to the GPU kernels that every supported GPU can run.
+    pub portable_kernels: bool,
     /// How many CPU threads one run may keep busy.
     pub threads: Option<NonZeroUsize>,
     /// Whether a cache on disk may hold the weights. Never for a model that was passed as bytes.

@@ -62,6 +62,8 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// Makes up the weights, so that a graph file alone can be timed.
     pub(crate) seeded_weights: bool,
+    /// Leaves out the CUDA kernels that need Hopper, so that the others can be timed on one.
+    pub(crate) portable_kernels: bool,
 }
 
 impl Default for Options {
@@ -79,13 +81,20 @@ impl Default for Options {
             tune: false,
             threads: None,
             seeded_weights: false,
+            portable_kernels: false,
         }
     }
 }
 
 impl Options {
     pub(crate) fn settings(&self) -> Settings {
-        Settings { device: self.device, tune: self.tune, threads: self.threads, ..Settings::default() }
+        Settings {
+            device: self.device,
+            tune: self.tune,
+            portable_kernels: self.portable_kernels,
+            threads: self.threads,
+            ..Settings::default()
+        }
     }
 
     /// Optimises a graph, unless that is turned off, and places its quantization.

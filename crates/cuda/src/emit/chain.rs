@@ -1,7 +1,7 @@
 //! Generates a kernel's `Input` and `Output` types (see `prelude.cuh`) from expressions.
 
-use umiak_ir::DType;
-use umiak_schedule::{Function, Term, widened};
+use umiak_ir::{Activation, Binary, DType};
+use umiak_schedule::{Expression, Function, Term, widened};
 
 use super::emitter::{Emitter, line, stored_type};
 use super::functions;
@@ -33,48 +33,87 @@ impl Emitter {
     pub fn output(&mut self, matrix: &Matrix, lanes: usize, check: RangeCheck) -> &mut Self {
         self.int("out_cols", matrix.col_count());
         if matrix.cols.len() == 1 || matrix.innermost().extent.is_multiple_of(lanes) {
-            return self.define_output("Output", matrix, lanes, check);
+            return self.define_output("Output", "out", matrix, lanes, check);
         }
-        self.define_output("ScalarOutput", matrix, 1, check);
-        self.define(format_args!("typedef LaneByLane<ScalarOutput, {lanes}> Output;"))
+        let extent = matrix.innermost().extent.fixed().unwrap_or(1) as usize;
+        let width = (1 << extent.trailing_zeros().min(2)).min(lanes);
+        self.define_output("Piece", "out", matrix, width, RangeCheck::Exact);
+        self.define(format_args!("typedef PieceByPiece<Piece, {width}, {lanes}> Output;"))
     }
 
-    fn define_output(&mut self, name: &str, matrix: &Matrix, lanes: usize, check: RangeCheck) -> &mut Self {
-        // The last two terms of a displaced sink are for the store's address.
-        let terms = &matrix.expression.terms;
-        let terms = &terms[..terms.len() - if matrix.expression.is_displaced() { 2 } else { 0 }];
-        // A final quantization is done as the lanes are packed.
-        let (terms, setter) = match terms {
-            [earlier @ .., (Term::Apply(Function::Quantize, operands), _)]
-                if operands[..] == [earlier.len() - 1]
-                    && lanes.is_multiple_of(4)
-                    && terms[operands[0]].1 != DType::F64 =>
-            {
-                (earlier, "set_quantized")
-            }
-            _ => (terms, "set"),
+    /// Defines a type like `Output` for a layer that is not a kernel's last. It can store if the matrix has a destination.
+    pub fn inner_epilogue(&mut self, name: &'static str, matrix: &Matrix, lanes: usize) -> &mut Self {
+        if matrix.views.len() > matrix.expression.views().count() {
+            return self.define_output(name, name, matrix, lanes, RangeCheck::Fast);
+        }
+        let members =
+            Chain::new(self, name, matrix, lanes).finishing(matrix.expression.dtype(), RangeCheck::Fast);
+        self.define(format_args!("struct {name} {{\n{members}}};"))
+    }
+
+    /// The same without a destination, for sums that start as `Columns::bias`.
+    pub fn biased_epilogue(&mut self, name: &'static str, matrix: &Matrix, lanes: usize) -> &mut Self {
+        let mut chain = Chain::new(self, name, matrix, lanes);
+        let reads_head =
+            |(term, _): &(Term, DType)| matches!(term, Term::Apply(_, operands) if operands.contains(&0));
+        chain.has_added_bias = match &matrix.expression.terms[..] {
+            [
+                _,
+                (Term::Load(_), _),
+                (Term::Apply(Function::Binary(Binary::Add), operands), _),
+                later @ ..,
+            ] => operands == &[0, 1] && chain.is_per_column(0) && !later.iter().any(reads_head),
+            _ => false,
         };
-        let computed = stored_type(widened(terms[terms.len() - 1].1));
-        let destination = matrix.views.len() - 1;
-        let may_overflow = self.checks_overflow
-            && matrix.views[destination].dtype == DType::F16
-            && !stays_in_range(terms, terms.len() - 1);
-        let overflow = match check {
-            _ if !may_overflow => "0",
-            RangeCheck::Fast if lanes.is_multiple_of(2) => "pack.non_finite_bits()",
-            _ => "overflows_half(results)",
-        };
-        let mut chain = Chain::new(self, "out", matrix, lanes);
-        let (loads, terms) = (chain.loads(), chain.terms(terms, "results"));
+        let members = chain.finishing(matrix.expression.dtype(), RangeCheck::Fast);
+        self.define(format_args!("struct {name} {{\n{members}}};"))
+    }
+
+    fn define_output(
+        &mut self,
+        name: &str,
+        prefix: &'static str,
+        matrix: &Matrix,
+        lanes: usize,
+        check: RangeCheck,
+    ) -> &mut Self {
+        let (mut chain, destination) = (Chain::new(self, prefix, matrix, lanes), matrix.views.len() - 1);
+        let members = chain.finishing(matrix.views[destination].dtype, check);
         let (coordinates, store) =
             (chain.coordinates(), chain.access(destination, "pack", ["store", "scatter"]));
-        let stored = stored_type(matrix.views[destination].dtype);
         self.define(format_args!(
-            "struct {name} {{\n{loads}  template <class T>
+            "struct {name} {{\n{members}  INLINE void put(const Params& p, const Columns& columns, u32 row, u32 col, const Result& pack) const {{
+{coordinates}{store}  }}
+  template <class T>
   INLINE u32 store(const Params& p, const Columns& columns, u32 row, u32 col, const T (&head)[{lanes}]) const {{
-    {computed} results[{lanes}];\n{terms}    Pack<{stored}, {lanes}> pack;
-    pack.{setter}(results);\n{coordinates}{store}    return {overflow};\n  }}\n}};"
+    Result pack;
+    u32 overflow = finish(p, columns, head, pack);
+    put(p, columns, row, col, pack);
+    return overflow;\n  }}\n}};"
         ))
+    }
+}
+
+/// All but the two with which a displaced sink changes the store's address.
+pub fn computing_terms(expression: &Expression) -> &[(Term, DType)] {
+    &expression.terms[..expression.terms.len() - if expression.is_displaced() { 2 } else { 0 }]
+}
+
+/// The `Pack` method that does the last of these terms while it packs the lanes, if there is one.
+fn finishing_setter(terms: &[(Term, DType)], lanes: usize, check: RangeCheck) -> Option<String> {
+    let [earlier @ .., (Term::Apply(function, operands), dtype)] = terms else { return None };
+    if operands[..] != [earlier.len() - 1] || terms[operands[0]].1 == DType::F64 {
+        return None;
+    }
+    // The exact check looks at the lanes before they are packed.
+    let rectifies = *dtype == DType::F16 && lanes.is_multiple_of(2) && check == RangeCheck::Fast;
+    match *function {
+        Function::Quantize if lanes.is_multiple_of(4) => Some("set_quantized(results)".into()),
+        Function::Activation(Activation::Relu) if rectifies => Some("set_rectified<false>(results)".into()),
+        Function::Activation(Activation::Clip { min: 0.0, max }) if rectifies && max > 0.0 => {
+            Some(format!("set_rectified<true>(results, __uint_as_float({:#x}))", max.to_bits()))
+        }
+        _ => None,
     }
 }
 
@@ -84,6 +123,8 @@ struct Chain<'a> {
     prefix: &'static str,
     matrix: &'a Matrix,
     lanes: usize,
+    /// Whether the first operand has been added to the head already.
+    has_added_bias: bool,
 }
 
 impl<'a> Chain<'a> {
@@ -93,7 +134,7 @@ impl<'a> Chain<'a> {
                 emitter.divisor(&format!("{prefix}_{name}{index}_extent"), run.extent);
             }
         }
-        Self { emitter, prefix, matrix, lanes }
+        Self { emitter, prefix, matrix, lanes, has_added_bias: false }
     }
 
     fn runs(&self) -> impl Iterator<Item = (String, &'a Run)> + use<'a> {
@@ -188,10 +229,35 @@ impl<'a> Chain<'a> {
             *loads += &self.access(view, &format!("operand{view}"), ["load", "gather"]);
         }
         let coordinates = self.coordinates();
+        let bias = if self.has_added_bias { self.loaded(1).replace("columns.", "") } else { "0".into() };
         format!(
-            "  struct Columns {{\n{column_members}  INLINE void load(const Params& p, u32 col) {{
+            "  struct Columns {{\n{column_members}  INLINE float bias(int i) const {{ return {bias}; }}
+  INLINE void load(const Params& p, u32 col) {{
     u32 row = 0;\n{coordinates}{column_loads}  }}\n  }};\n{members}\
   INLINE void load(const Params& p, u32 row, u32 col) {{\n{coordinates}{loads}  }}\n"
+        )
+    }
+
+    /// Those members, and the function that turns a kernel's own results into a `Result` of this type.
+    fn finishing(&mut self, stored: DType, check: RangeCheck) -> String {
+        let (all_terms, lanes) = (computing_terms(&self.matrix.expression), self.lanes);
+        let setter = finishing_setter(all_terms, lanes, check);
+        let terms = &all_terms[..all_terms.len() - usize::from(setter.is_some())];
+        let may_overflow = self.emitter.checks_overflow
+            && stored == DType::F16
+            && !stays_in_range(all_terms, all_terms.len() - 1);
+        let overflow = match check {
+            _ if !may_overflow => "0",
+            RangeCheck::Fast if lanes.is_multiple_of(2) => "pack.non_finite_bits()",
+            _ => "overflows_half(results)",
+        };
+        let (computed, stored) = (stored_type(widened(terms[terms.len() - 1].1)), stored_type(stored));
+        let (loads, terms, setter) =
+            (self.loads(), self.terms(terms, "results"), setter.unwrap_or("set(results)".into()));
+        format!(
+            "  typedef Pack<{stored}, {lanes}> Result;\n{loads}  template <class T>
+  INLINE u32 finish(const Params& p, const Columns& columns, const T (&head)[{lanes}], Result& pack) const {{
+    {computed} results[{lanes}];\n{terms}    pack.{setter};\n    return {overflow};\n  }}\n"
         )
     }
 
@@ -211,6 +277,7 @@ impl<'a> Chain<'a> {
         for (index, (term, dtype)) in terms.iter().enumerate() {
             let value = match term {
                 Term::Head => "head[i]".into(),
+                Term::Apply(..) if index == 2 && self.has_added_bias => "t0".into(),
                 Term::Load(_) => self.loaded(index),
                 Term::Reshaped(_) => unreachable!("a matrix has plain loads only"),
                 Term::Apply(Function::Cast, operands)
@@ -226,8 +293,8 @@ impl<'a> Chain<'a> {
                     );
                     format!("p.{}_scalar{index}", self.prefix)
                 }
-                // Storing rounds to FP16 anyway.
-                Term::Apply(Function::Cast, operands) if *dtype == DType::F16 && index == terms.len() - 1 => {
+                // Storing rounds anyway.
+                Term::Apply(Function::Cast, operands) if dtype.is_half() && index == terms.len() - 1 => {
                     format!("t{}", operands[0])
                 }
                 Term::Apply(Function::Cast, operands)

@@ -179,7 +179,15 @@ impl Emitter {
     }
 
     pub fn tensor_map(&mut self, name: &str, map: TensorMapPlan) -> &mut Self {
-        self.field(format_args!("TensorMap {name}"), 64);
+        self.field(format_args!("TensorMap {name}"), 64).add_tensor_map(map)
+    }
+
+    pub fn tensor_maps(&mut self, name: &str, maps: Vec<TensorMapPlan>) -> &mut Self {
+        self.field(format_args!("TensorMap {name}[{}]", maps.len()), 64);
+        maps.into_iter().fold(self, Self::add_tensor_map)
+    }
+
+    fn add_tensor_map(&mut self, map: TensorMapPlan) -> &mut Self {
         self.add_pointer(Pointer::TensorMap((&map.view).into(), map.into()), TENSOR_MAP_BYTES)
     }
 

@@ -17,7 +17,7 @@ pub fn spell(function: Function, operands: &[String], from: DType, to: DType) ->
         Function::Quantize => format!("quantize({})", operands.join(", ")),
         Function::Displace => unreachable!("only a store can displace a result"),
         Function::Cast if from.is_float() && matches!(to, DType::I8 | DType::U8) => format!("i64({x})"),
-        Function::Cast if to == DType::F16 => format!("half(float({x}))"),
+        Function::Cast if to.is_half() => format!("{}(float({x}))", stored_type(to)),
         Function::Cast => format!("{}({x})", stored_type(to)),
     }
 }
@@ -59,9 +59,9 @@ fn unary(kind: Unary, x: &str, dtype: DType) -> String {
 fn activation(kind: Activation, x: &str, dtype: DType) -> String {
     let real = stored_type(widened(dtype));
     let number = |value: f32| format!("{real}(__uint_as_float({:#x}))", value.to_bits());
-    let fast = if dtype == DType::F16 { "fast_" } else { "" };
+    let fast = if dtype.is_half() { "fast_" } else { "" };
     let unit_clip = |inner: String| match dtype {
-        DType::F16 => format!("__saturatef({inner})"),
+        DType::F16 | DType::BF16 => format!("__saturatef({inner})"),
         _ => format!("clip<{real}>({inner}, 0, 1)"),
     };
     match kind {
@@ -76,7 +76,8 @@ fn activation(kind: Activation, x: &str, dtype: DType) -> String {
         Activation::HardSwish => {
             format!("{x} * {}", unit_clip(format!("{x} * {real}(1.0 / 6) + {real}(0.5)")))
         }
-        Activation::Silu => format!("{x} * {fast}sigmoid({x})"),
+        Activation::Silu if dtype.is_half() => format!("fast_silu({x})"),
+        Activation::Silu => format!("{x} * sigmoid({x})"),
         Activation::Gelu => format!("{fast}gelu({x})"),
         Activation::GeluTanh => format!("gelu_tanh({x})"),
         Activation::Mish => format!("{x} * tanh(softplus({x}))"),

@@ -1,7 +1,7 @@
 //! The layers that are no GEMM.
 
 use umiak_ir::{Cell, DType, Direction, Window};
-use umiak_schedule::{Operand, Size, View, product, widened};
+use umiak_schedule::{Operand, View, product, widened};
 
 use super::chain::RangeCheck;
 use super::emitter::{Emitter, at_least_32_bits, templates};
@@ -9,7 +9,7 @@ use super::map::{Map, declare_window, head_type, map_templates};
 use super::matrix::Matrix;
 use crate::launch::{Grid, Launch};
 use crate::step::{Plane, Step};
-use crate::variants::Tile;
+use crate::variants::depthwise::Tile;
 
 /// As in `kernels/depthwise.cu`.
 const DEPTHWISE_THREADS: usize = 128;
@@ -33,22 +33,6 @@ pub fn depthwise(mut e: Emitter, step: &Step, plane: &Plane, tile: Tile) -> Laun
         RangeCheck::Fast,
     );
     e.finish("depthwise", templates!("depthwise.cu"), Grid::covering(threads, DEPTHWISE_THREADS))
-}
-
-pub fn attention(mut e: Emitter, step: &Step, scale: f32, depth: usize, [warps, keys]: [usize; 2]) -> Launch {
-    let [query, key, value] = [0, 1, 2].map(|operand| step.operands[operand].view());
-    let (mask, queries) = (step.operands.get(3).map(Operand::view), 16 * warps);
-    let query_tiles = query.shape[2].div_ceil(queries);
-    e.constant("WARPS", warps).constant("KEYS", keys).constant("DEPTH", depth);
-    e.flag("IS_ALIGNED", [query, key, value].iter().all(|view| view.has_vectors(3, 8)));
-    e.flag("HAS_MASK", mask.is_some()).flag("MASK_HAS_ROWS", mask.is_some_and(|mask| !mask.strides[2].is(0)));
-    e.tensor("query", query).tensor("key", key).tensor("value", value);
-    e.tensor("mask", mask.unwrap_or(&query.with_axes(vec![1.into(); 4], vec![0.into(); 4])));
-    e.float("scale", scale).divisor("query_tiles", query_tiles).divisor("heads", query.shape[1]);
-    e.output(&Matrix::output(&step.sink, &[0, 1, 2], &[3]), 2, RangeCheck::Fast);
-    let shared_bytes = Size::from((queries + 2 * keys) * (depth + 8) * DType::F16.size());
-    let grid = Grid { shared_bytes, ..Grid::new(query.shape[0] * query.shape[1] * query_tiles, 32 * warps) };
-    e.finish("attention", templates!("tensor_core.cuh", "attention.cu"), grid)
 }
 
 pub fn recurrent(mut e: Emitter, step: &Step, cell: Cell, direction: Direction) -> Launch {

@@ -1,10 +1,13 @@
 //! Writes the source and the arguments of a step's kernel. Sizes stay symbolic, so this runs inside a trace.
 
+mod attention;
 mod chain;
 mod emitter;
 mod expectation;
+mod fragments;
 mod functions;
 mod gemm;
+mod hopper;
 mod indexing;
 mod layers;
 mod map;
@@ -14,6 +17,8 @@ mod reductions;
 mod resident;
 mod sampling;
 mod selection;
+mod separable;
+mod wgmma;
 
 use umiak_ir::{Op, Result};
 
@@ -25,21 +30,35 @@ use emitter::Emitter;
 pub fn emit(step: &Step, variant: Variant, target: Target) -> Result<Launch> {
     let e = Emitter::new(target.checks_overflow);
     Ok(match (&step.work, variant) {
-        (Kernel::Gemm(gemm), Variant::Hopper(tiling)) => gemm::hopper(e, step, gemm, tiling, target.gpu)?,
-        (Kernel::Gemm(gemm), Variant::Warps(tiling)) => gemm::warps(e, step, gemm, tiling),
+        (Kernel::Gemm(gemm), Variant::Hopper(tiling)) => hopper::gemm(e, step, gemm, tiling, target.gpu)?,
+        (Kernel::Gemm(gemm), Variant::Warps(tiling)) => gemm::warps(e, step, gemm, tiling, target.gpu),
+        (Kernel::Gemm(gemm), Variant::Patches(tiling)) => hopper::patches(e, step, gemm, tiling, target.gpu),
+        (Kernel::BackToBack(layers), Variant::BackToBack(tiling)) => {
+            hopper::back_to_back(e, step, layers, tiling, target.gpu)
+        }
         (Kernel::Depthwise { plane, .. }, Variant::Depthwise(tile)) => {
             layers::depthwise(e, step, plane, tile)
         }
-        (&Kernel::Attention { scale, depth }, Variant::Attention { warps, keys }) => {
-            layers::attention(e, step, scale, depth, [warps, keys])
+        (
+            Kernel::Depthwise { on_tensor_cores: Some(layer), .. } | Kernel::Separable(layer),
+            Variant::Separable(tiling),
+        ) => separable::emit(e, step, layer, tiling, target.gpu)?,
+        (Kernel::Attention(layer), Variant::Attention(tiling)) if tiling.uses_hopper => {
+            attention::hopper(e, step, layer, tiling, target.gpu)
         }
-        (Kernel::Gemm(_) | Kernel::Depthwise { .. } | Kernel::Attention { .. }, _) => {
+        (Kernel::Attention(layer), Variant::Attention(tiling)) => attention::warps(e, step, layer, tiling),
+        (Kernel::Attention(layer), _) => attention::single(e, step, layer),
+        (Kernel::Gemm(_) | Kernel::BackToBack(_) | Kernel::Depthwise { .. } | Kernel::Separable(_), _) => {
             unreachable!("{variant:?} is no variant of {}", step.work)
         }
         (Kernel::Pointwise, _) => moves::pointwise(e, step),
         (Kernel::Literal, _) => moves::literal(e, step),
         (Kernel::Stage(staging), _) => gemm::stage(e, step, staging),
         (Kernel::PackFilters(packing), _) => gemm::pack_filters(e, step, packing),
+        (Kernel::LowParts, _) => gemm::low_parts(e, step),
+        (Kernel::FirstLayer(layer), _) => fragments::first_layer(e, step, layer, target.gpu),
+        (&Kernel::Direct { channels, run }, _) => fragments::direct(e, step, channels, run),
+        (Kernel::PackFragments(order), _) => fragments::pack(e, step, *order),
         (Kernel::SampleTaps { window, offset_groups }, _) => sampling::taps(e, step, window, *offset_groups),
         (Kernel::Scatter { op, claims }, _) => indexing::scatter(e, step, op, *claims)?,
         (Kernel::Loop(resident), _) => resident::resident(e, step, resident)?,

@@ -18,6 +18,7 @@ const LEAST_LOADS: usize = 4;
 const LEAST_LOADS_WHEN_SPLIT: usize = 16;
 /// How many elements of a row one thread of `kernels/rows.cu` keeps in registers.
 const MOST_CACHED: usize = 32;
+const VECTORS_PER_THREAD: usize = 3;
 
 pub fn reduce(mut e: Emitter, step: &Step, kind: Reduction, axes: &[usize], target: Target) -> Launch {
     e.flag("FINDS_POSITION", false);
@@ -116,13 +117,14 @@ fn rows(
     let (cols, rows): (Vec<usize>, Vec<usize>) =
         x.order(shape.len()).into_iter().partition(|&axis| is_normalized(axis));
     let is_fast =
-        x.views().next().is_some() && x.views().all(|view| view.dtype == DType::F16) && dtype != DType::F64;
+        x.views().next().is_some() && x.views().all(|view| view.dtype.is_half()) && dtype != DType::F64;
     let (input, output) = (Matrix::input(x, shape, &rows, &cols), Matrix::output(sink, &rows, &cols));
     let lanes = input.widest_lanes();
     let vectors = input.col_count() / lanes;
-    // Up to a warp, more threads cost nothing. Beyond it they must meet in shared memory.
+    // A thread needs a few loads in flight to keep memory busy. Beyond a warp, threads must meet in shared memory.
     let needed = vectors.div_ceil(MOST_CACHED / lanes).next_power_of_two();
-    let sharers = needed.max(vectors.next_power_of_two().min(32)).min(1024).pin() as usize;
+    let sharers =
+        needed.max(vectors.div_ceil(VECTORS_PER_THREAD).next_power_of_two().min(32)).min(1024).pin() as usize;
     let cached = vectors.div_ceil(sharers).min(MOST_CACHED / lanes);
     let cached = if cached > 4 { cached.next_power_of_two() } else { cached }.pin() as usize;
     let threads = sharers.max(128);

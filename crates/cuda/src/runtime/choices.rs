@@ -37,20 +37,46 @@ pub struct Choices {
 }
 
 /// What makes layers alike, whatever their size and whether or not that is fixed. `None` if there is no choice.
-fn layer_key(step: &Step) -> Option<String> {
+pub fn layer_key(step: &Step) -> Option<String> {
     let mut key = match &step.work {
         Kernel::Gemm(gemm) => {
             let (shape, plane) = (gemm.shape, gemm.plane);
+            let form = (gemm.dtype, gemm.tma.is_some(), gemm.has_one_order);
+            format!("{:?}", (form, shape.cols, shape.channels, plane.kernel, plane.strides, plane.dilations))
+        }
+        Kernel::Depthwise { plane, lanes, has_one_order, .. } => {
+            let x = step.operands[0].view();
             format!(
                 "{:?}",
-                (gemm.dtype, shape.cols, shape.channels, plane.kernel, plane.strides, plane.dilations)
+                (x.dtype, x.shape[3], lanes, has_one_order, plane.kernel, plane.strides, plane.dilations)
             )
         }
-        Kernel::Depthwise { plane, lanes } => {
-            let x = step.operands[0].view();
-            format!("{:?}", (x.dtype, x.shape[3], lanes, plane.kernel, plane.strides, plane.dilations))
+        Kernel::BackToBack(layers) => {
+            let (first, shape) = (&layers.first, layers.first.shape);
+            format!(
+                "{:?}",
+                (first.dtype, shape.channels, shape.cols, layers.second_cols, layers.stores_first)
+            )
         }
-        Kernel::Attention { depth, .. } => format!("{:?}", (depth, step.operands.len())),
+        Kernel::Separable(layer) => {
+            let depth = layer.expansion.map(|layer| layer.depth());
+            format!(
+                "{:?}",
+                (step.operands[1].view().dtype, depth, layer.channels, layer.projection, layer.plane.strides)
+            )
+        }
+        Kernel::Attention(layer) => {
+            format!(
+                "{:?}",
+                (
+                    layer.depth,
+                    step.operands.len(),
+                    layer.mask_is_packed,
+                    layer.suits_hopper,
+                    layer.has_one_order
+                )
+            )
+        }
         _ => return None,
     };
     for (term, dtype) in &step.sink.expression.terms {

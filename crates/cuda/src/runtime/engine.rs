@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use umiak_cache::Cache;
 use umiak_gpu::{Device, Pool, nvrtc};
 use umiak_ir::interpreter::{Program, Segment};
-use umiak_ir::{Graph, Node, NodeId, Result};
+use umiak_ir::{DType, Graph, Node, NodeId, Result, ensure};
 use umiak_schedule::{Sizes, cut, runs_on_host, size_inputs};
 
 use super::background::Background;
@@ -32,6 +32,7 @@ pub struct Options {
     pub threads: usize,
     pub checks_overflow: bool,
     pub is_batch_invariant: bool,
+    pub is_portable: bool,
     pub tuning: Tuning,
     /// Where compiled kernels and timed choices are kept, if anywhere.
     pub cache_folder: Option<PathBuf>,
@@ -89,6 +90,14 @@ impl Engine {
     pub fn new(graph: Graph, options: Options) -> Result<Self> {
         let device = Device::open(options.device)?;
         let _entered = device.enter()?;
+        let has_bf16 = |node: &Node| {
+            node.inputs.iter().chain(&node.outputs).any(|&value| graph.dtype(value) == DType::BF16)
+        };
+        ensure!(
+            device.properties.has_bf16() || !graph.all_nodes().into_iter().any(has_bf16),
+            Unsupported,
+            "BF16 needs a GPU of compute capability 8.0 or later; use FP16"
+        );
         let description = format!("{}, NVRTC {}", device.describe()?, nvrtc::version()?);
         let cache = Cache::new(options.cache_folder.clone(), &description);
         let growing = growing_nodes(&graph);
@@ -112,6 +121,7 @@ impl Engine {
                 gpu: device.properties,
                 checks_overflow: options.checks_overflow,
                 is_batch_invariant: options.is_batch_invariant,
+                is_portable: options.is_portable,
             },
             tuning: options.tuning,
             kernels: Arc::new(Kernels::new(device, cache.clone(), options.threads)),

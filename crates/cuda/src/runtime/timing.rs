@@ -9,17 +9,17 @@ use umiak_ir::{Result, interrupt};
 use umiak_runtime::ProfiledStep;
 use umiak_schedule::Sizes;
 
-use super::choices::Choices;
+use super::choices::{Choices, layer_key};
 use super::loaded_plan::Placed;
 use super::loaded_step::Bound;
 use super::workspace::Workspace;
-use crate::step::multiply_adds;
+use crate::step::{Kernel, multiply_adds};
 use crate::variants::{Variant, ranked, workload};
 
 /// How many launches of a kernel are timed together. They overlap as a model's kernels do.
 const TIMED_LAUNCHES: u32 = 12;
 /// How many of a step's most promising variants are timed.
-const TIMED_VARIANTS: usize = 16;
+const TIMED_VARIANTS: usize = 12;
 
 /// Runs a step several times, and gives its shortest time.
 ///
@@ -59,6 +59,7 @@ pub unsafe fn tune(placed: Placed, sizes: &mut Sizes, choices: &Choices) -> Resu
         }
     }
     compiler.kernels.load_all(&sources)?;
+    log::debug!("timing the variants of {} steps", steps.len());
 
     for (index, loaded) in steps.iter().enumerate() {
         interrupt::check()?;
@@ -73,7 +74,10 @@ pub unsafe fn tune(placed: Placed, sizes: &mut Sizes, choices: &Choices) -> Resu
             }
             // SAFETY: the same.
             let time = unsafe { time(&bound, placed.workspace)? };
-            log::debug!("{} {workload:?}: {variant} takes {time:.1?}", loaded.step.work);
+            log::debug!(
+                "{} {workload:?}: {variant} takes {time:.2?}",
+                layer_key(&loaded.step).unwrap_or_default()
+            );
             if time < fastest.0 {
                 fastest = (time, variant);
             }
@@ -94,7 +98,10 @@ pub unsafe fn profile(placed: Placed, sizes: &mut Sizes) -> Result<Vec<ProfiledS
     let mut profile = Vec::new();
     for (index, loaded) in placed.plan.steps.iter().enumerate() {
         let (step, bound) = (&loaded.step, placed.bind(index, loaded.wanted(sizes, placed.compiler), sizes)?);
-        let tensors = step.reads().chain([&step.sink.destination]);
+        // Most further tensors are scratch memory.
+        let is_result = matches!(step.work, Kernel::BackToBack(_));
+        let tensors =
+            step.reads().chain([&step.sink.destination]).chain(step.others.iter().filter(|_| is_result));
         profile.push(ProfiledStep {
             kernel: Some(format!("{} {}", bound.name, bound.variant).trim_end().to_owned()),
             origins: step.origins.clone(),

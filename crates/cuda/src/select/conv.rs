@@ -3,9 +3,11 @@
 use umiak_ir::{DType, Op, Result, Window};
 use umiak_schedule::{Expression, Operand, Sink, Size, Task, View, channels_last, is_empty, product};
 
+use super::fragments::SmallConv;
 use super::gemm::{self, Factors};
 use super::selector::Selector;
-use crate::step::{Kernel, Packing, Pixel, Plane, Staging, alignment, lanes_along};
+use super::separable;
+use crate::step::{Kernel, Packing, Pixel, Plane, Staging, Target, alignment, lanes_along};
 
 /// Up to this many channels, a whole row of a window is read as if it were one pixel.
 const FEW_CHANNELS: usize = 4;
@@ -48,6 +50,9 @@ pub fn conv(selector: &mut Selector, task: Task, op: &Op, window: &Window, group
     if x_type != weight_type {
         return direct(selector, task, op.clone());
     }
+    if let Some(conv) = SmallConv::find(&task).filter(SmallConv::is_best_direct) {
+        return conv.select_direct(selector);
+    }
     let weight = as_image(&selector.stored(&task.operands[1])?);
     let factors = factors(selector, Image::new(&task.operands[0]), &weight, plane, groups)?;
     factors.multiply(selector, task.sink, &task.order[..task.order.len() - 1], &[1])
@@ -59,26 +64,47 @@ fn suits_depthwise_kernel(plane: &Plane) -> bool {
         && plane.taps() <= 81
 }
 
-fn depthwise(selector: &mut Selector, task: Task, plane: Plane) -> Result<()> {
+/// `[image, y, x, channel]` in vectors of at least `lanes`, and the filters with their channels innermost.
+pub fn depthwise_operands(selector: &mut Selector, task: &Task, lanes: usize) -> Result<[View; 2]> {
     let (image, weight) = (Image::new(&task.operands[0]), Image::new(&task.operands[1]));
-    let x = match image.source.as_view().filter(|view| view.strides[1].is(1)) {
+    let x = match image.source.as_view().filter(|view| view.strides[1].is(1) && view.has_vectors(1, lanes)) {
         Some(view) => view.clone(),
         None => selector.materialize(image.source, &image.shape, &channels_last(4))?,
     };
-    let filters = selector.materialize(weight.source, &weight.shape, &[1, 2, 3, 0])?;
-    let kernel = Kernel::Depthwise { plane, lanes: lanes_along(&x, 1).min(alignment(x.dtype)) };
-    let operands = vec![Operand::Stored(x.permuted(&channels_last(4))), Operand::Stored(filters)];
-    selector.add(kernel, operands, task.sink, &task.order)
+    Ok([x.permuted(&channels_last(4)), selector.materialize(weight.source, &weight.shape, &[1, 2, 3, 0])?])
+}
+
+fn depthwise(selector: &mut Selector, task: Task, plane: Plane) -> Result<()> {
+    let [x, filters] = depthwise_operands(selector, &task, 1)?;
+    let lanes = lanes_along(&x, 3).min(alignment(x.dtype));
+    let on_tensor_cores = separable::alone(&task).filter(|_| lanes == 8);
+    let kernel = Kernel::Depthwise {
+        plane,
+        lanes,
+        on_tensor_cores,
+        has_one_order: selector.target.is_batch_invariant,
+    };
+    selector.add(kernel, vec![Operand::Stored(x), Operand::Stored(filters)], task.sink, &task.order)
 }
 
 /// How many batches a GEMM makes of a convolution's groups. Each must be made of whole vectors, and should fill a tile.
-fn batches_of_groups(dtype: DType, groups: usize, channels: usize, filters: usize) -> usize {
-    let suits = |&batches: &usize| {
-        let are_aligned =
-            (channels / batches).is_multiple_of(alignment(dtype)) && (filters / batches).is_multiple_of(8);
-        groups.is_multiple_of(batches) && are_aligned && filters / batches >= 16
+fn batches_of_groups(target: Target, dtype: DType, groups: usize, channels: usize, filters: usize) -> usize {
+    let with_at_least = |least_filters: usize| {
+        let suits = |&batches: &usize| {
+            let are_aligned = (channels / batches).is_multiple_of(alignment(dtype))
+                && (filters / batches).is_multiple_of(8);
+            groups.is_multiple_of(batches) && are_aligned && filters / batches >= least_filters
+        };
+        (2..=groups.min(gemm::MOST_BATCHES)).rev().find(suits)
     };
-    (2..=groups.min(gemm::MOST_BATCHES)).rev().find(suits).unwrap_or(1)
+    let batches = with_at_least(32).or_else(|| with_at_least(16)).unwrap_or(1);
+    // Hopper's kernels need pairs of vectors, and are faster even at twice the work.
+    let has_odd_vectors = !(channels / batches).is_multiple_of(2 * alignment(dtype));
+    if target.uses_hopper() && dtype != DType::F32 && has_odd_vectors && batches.is_multiple_of(2) {
+        batches / 2
+    } else {
+        batches
+    }
 }
 
 fn factors(
@@ -90,7 +116,7 @@ fn factors(
 ) -> Result<Factors> {
     let products_per_result = product(&weight.shape[1..]);
     let filters = weight.shape[0].pin() as usize;
-    let batches = batches_of_groups(weight.dtype, groups, image.channels(), filters);
+    let batches = batches_of_groups(selector.target, weight.dtype, groups, image.channels(), filters);
     let weight = weight.split_axis(0, filters / batches);
     let reads_rows =
         image.channels() <= FEW_CHANNELS && batches == 1 && plane.kernel[1] > 1 && plane.dilations[1] == 1;

@@ -4,13 +4,15 @@ use umiak_ir::{DType, Result};
 use umiak_schedule::{Expression, Operand, Sink, Size, View, product, row_major};
 
 use super::selector::Selector;
-use crate::step::{Gemm, GemmShape, Kernel, Packing, Pixel, Plane, Staging, Tma, alignment};
+use crate::step::{
+    Epilogue, Gemm, GemmShape, Kernel, Packing, Patches, Pixel, Plane, Staging, Tma, alignment,
+};
 
 /// The limit of a grid's second axis.
 pub const MOST_BATCHES: usize = 65_535;
 
 pub fn multiplies(dtype: DType) -> bool {
-    matches!(dtype, DType::I8 | DType::F16 | DType::F32)
+    matches!(dtype, DType::I8 | DType::F16 | DType::BF16 | DType::F32)
 }
 
 /// The operands of a GEMM, in the form that its kernels read.
@@ -45,7 +47,16 @@ impl Factors {
         if let Some(matrix) = matrix {
             (input, plane) = (matrix, Plane::pointwise([1.into(), shape.rows]));
         }
-        let suits_hopper = selector.target.gpu.is_hopper() && input.dtype != DType::F32 && batches.is(1);
+        // A slab must not reach into the next group's channels. Splitting FP32 filters at each run would not pay.
+        let has_whole_slabs = batches.is(1)
+            || (self.batches_are_columns
+                && channels.fixed().is_some()
+                && (channels * input.dtype.size()).is_multiple_of(32));
+        let suits_hopper = selector.target.uses_hopper()
+            && has_whole_slabs
+            && (input.dtype != DType::F32 || filters.is_constant());
+        let tma = suits_hopper.then(|| tma(&input, &plane, batches.is(1))).flatten();
+        let has_one_order = selector.target.is_batch_invariant;
         let gemm = Gemm {
             dtype: input.dtype,
             shape,
@@ -54,17 +65,22 @@ impl Factors {
             row_axes: rows.len(),
             input_batch_stride: self.input_batch_stride,
             batches_are_columns: self.batches_are_columns,
-            tma: suits_hopper.then(|| tma(&input, &plane)).flatten(),
-            has_one_order: selector.target.is_batch_invariant,
+            tma,
+            patches: tma.and_then(|_| patches(&input, &plane)).filter(|_| !has_one_order),
+            epilogue: Epilogue::of(&sink),
+            has_one_order,
             products_per_result: self.products_per_result,
         };
-        let operands = vec![Operand::Stored(input), Operand::Stored(filters)];
+        let mut operands = vec![Operand::Stored(input), Operand::Stored(filters.clone())];
+        if tma.is_some() && gemm.dtype == DType::F32 {
+            operands.push(Operand::Stored(low_parts(selector, filters)?));
+        }
         selector.add(Kernel::Gemm(gemm), operands, sink, &[rows, cols].concat())
     }
 }
 
 /// How TMA would read the input, if that is within its limits.
-fn tma(input: &View, plane: &Plane) -> Option<Tma> {
+fn tma(input: &View, plane: &Plane, may_pad: bool) -> Option<Tma> {
     let last_corner = [0, 1].map(|axis| {
         (plane.out[axis] - 1) * plane.strides[axis] - plane.before[axis] - (input.shape[axis + 1] - 1)
     });
@@ -77,13 +93,37 @@ fn tma(input: &View, plane: &Plane) -> Option<Tma> {
             && plane.strides[axis] <= 8
             && plane.kernel[axis] * plane.dilations[axis] < 256
     };
-    (runs_forward && (0..2).all(axis_fits)).then(|| Tma { slab_bytes: slab_bytes(input), last_corner })
+    (runs_forward && (0..2).all(axis_fits))
+        .then(|| Tma { slab_bytes: slab_bytes(input, may_pad), last_corner })
+}
+
+fn patches(input: &View, plane: &Plane) -> Option<Patches> {
+    /// Beyond it, little of a patch is read more than once.
+    const WIDEST_SPAN: usize = 17;
+    let channel_bytes = input.shape[3].fixed()? as usize * input.dtype.size();
+    let is_near = (0..2).all(|axis| (plane.kernel[axis] - 1) * plane.dilations[axis] < WIDEST_SPAN);
+    let is_suited = input.dtype != DType::F32 && plane.strides == [1, 1] && plane.taps() > 1 && is_near;
+    is_suited.then_some(Patches { kernel: plane.kernel, dilations: plane.dilations, channel_bytes })
+}
+
+fn low_parts(selector: &mut Selector, filters: View) -> Result<View> {
+    let parts = selector.storage.allocate_for(true, filters.dtype, &filters.shape, &row_major(3));
+    selector.add(
+        Kernel::LowParts,
+        vec![Operand::Stored(filters)],
+        Sink::plain(parts.clone()),
+        &row_major(3),
+    )?;
+    Ok(parts)
 }
 
 /// As many as waste at most a fifth, since TMA is slow to pad.
-fn slab_bytes(input: &View) -> usize {
+fn slab_bytes(input: &View, may_pad: bool) -> usize {
     let Some(channels) = input.shape[3].fixed() else { return 64 };
     let bytes = channels as usize * input.dtype.size();
+    if !may_pad {
+        return 1 << bytes.trailing_zeros().min(7);
+    }
     let wastes_little = |&slab: &usize| 4 * bytes.next_multiple_of(slab) <= 5 * bytes;
     [128, 64].into_iter().find(wastes_little).unwrap_or(if bytes > 32 { 64 } else { 32 })
 }

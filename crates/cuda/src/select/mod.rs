@@ -1,25 +1,45 @@
 //! Chooses the kind of kernel for each task, and adds the steps that bring its operands into the form that it reads.
 
 mod attention;
+mod back_to_back;
 mod conv;
+mod fragments;
 mod gemm;
+mod links;
 mod others;
+mod parameters;
 mod product;
 mod selector;
+mod separable;
 
 use umiak_ir::{Op, Result, bail};
 use umiak_schedule::{Schedule, Task, Work};
 
 use crate::step::{Kernel, Target};
 pub use attention::has_fused_attention;
+use links::Links;
 use selector::Selector;
+use separable::Block;
 
 pub fn select(schedule: Schedule, target: Target) -> Result<Schedule<Kernel>> {
-    let mut selector = Selector::new(schedule.storage, target);
-    for task in schedule.tasks {
-        selector.begin(&task);
-        add(&mut selector, task.clone()).map_err(|error| task.blame(error))?;
+    let links = Links::new(&schedule.tasks, &schedule.storage);
+    let (mut selector, mut tasks) = (Selector::new(schedule.storage, target), schedule.tasks);
+    // Constants come first, so that layers which may share a kernel are neighbours.
+    tasks.sort_by_key(|task| !task.fills_constant());
+    tasks.iter_mut().for_each(|task| parameters::prepare(task, &mut selector.storage));
+    let mut rest = &tasks[..];
+    while let Some(task) = rest.first() {
+        let block = Block::find(rest, &links, &selector);
+        let joined;
+        (joined, rest) = rest.split_at(block.as_ref().map_or(1, Block::task_count));
+        selector.begin(joined);
+        let added = match block {
+            Some(block) => block.select(&mut selector),
+            None => add(&mut selector, task.clone()),
+        };
+        added.map_err(|error| task.blame(error))?;
     }
+    back_to_back::join_products(&mut selector)?;
     selector.finish(schedule.outputs)
 }
 

@@ -34,8 +34,14 @@ impl Selector {
         Self { target, storage, steps: Vec::new(), origins: Vec::new() }
     }
 
-    pub fn begin(&mut self, task: &Task) {
-        self.origins.clone_from(&task.origins);
+    pub fn begin(&mut self, tasks: &[Task]) {
+        self.origins = tasks.iter().flat_map(|task| task.origins.clone()).collect();
+    }
+
+    /// Those that fill constants come first, so that the others are next to their neighbours in a run.
+    pub fn take_steps(&mut self) -> Vec<Step> {
+        self.steps.sort_by_key(|step| !step.fills_constant());
+        std::mem::take(&mut self.steps)
     }
 
     pub fn finish(self, outputs: Vec<Output>) -> Result<Schedule<Kernel>> {

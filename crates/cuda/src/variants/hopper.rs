@@ -1,22 +1,26 @@
-//! Tilings for `kernels/gemm_hopper.cu`, which uses TMA and wgmma.
+//! Tilings for `kernels/hopper/gemm.cu`, which uses TMA and wgmma.
 
 use std::fmt;
 
 use umiak_gpu::Properties;
+use umiak_ir::DType;
 
-use super::model::{GemmSize, tile_cycles};
+use super::model::{Demand, GemmSize, REGISTERS_PER_QUARTER, shared_budget, tma_cycles, wgmma_cycles};
 
-/// As in the kernel.
-const MAX_STAGES: usize = 16;
-const BARRIER_BYTES: usize = 2 * MAX_STAGES * 8;
-/// What the driver keeps of each block's shared memory.
-const RESERVED_BYTES: usize = 1024;
-/// What the blocks of a cluster need to add up their sums, and to be placed together.
-const CLUSTER_CYCLES: usize = 1200;
-const CYCLES_PER_SPLIT: usize = 450;
-/// A multiprocessor has four quarters, each with registers for 512 words in all 32 lanes of its warps.
-const REGISTERS_PER_QUARTER: usize = 512;
+/// As in `kernels/hopper/primitives.cuh`.
+pub const MAX_STAGES: usize = 16;
+pub const BARRIER_BYTES: usize = 2 * MAX_STAGES * 8;
 pub const FEEDER_REGISTERS: usize = 40;
+/// The splits of a tiling, whether it is alone, and whether it is paired.
+const FORMS: [(usize, bool, bool); 7] = [
+    (1, false, false),
+    (1, true, false),
+    (2, false, false),
+    (4, false, false),
+    (8, false, false),
+    (1, false, true),
+    (1, true, true),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
@@ -26,12 +30,18 @@ pub struct Tiling {
     pub splits: usize,
     /// Whether a block has a multiprocessor to itself, and so a deeper pipeline.
     pub is_alone: bool,
+    /// Whether two blocks share the fetching of their filters.
+    pub is_paired: bool,
+    /// Whether each FP32 operand is split into two TF32 ones.
+    pub splits_operands: bool,
 }
 
 /// A tiling of one GEMM at one size.
 pub struct Cover {
+    /// A pair counts as one.
     pub tiles: usize,
-    pub tiles_across: usize,
+    /// Over all batches.
+    tiles_across: usize,
     pub slabs_per_tap: usize,
     pub slabs: usize,
     slab_bytes: usize,
@@ -54,19 +64,23 @@ pub fn estimate(gemm: &GemmSize, gpu: Properties, mut offer: impl FnMut(usize, T
     let Some(slab_bytes) = gemm.tma_slab_bytes else { return };
     let slabs = gemm.taps * (gemm.shape.channels * gemm.dtype.size()).div_ceil(slab_bytes);
     let widest = gemm.shape.cols.next_multiple_of(32).next_power_of_two();
+    let splits_operands = gemm.dtype == DType::F32;
+    let widest = if splits_operands { widest.min(128) } else { widest };
     for warpgroups in [1, 2] {
         for cols in [32, 64, 96, 128, 160, 192, 256].into_iter().filter(|&cols| cols <= widest) {
-            for (splits, is_alone) in [(1, false), (1, true), (2, false), (4, false), (8, false)] {
-                let tiling = Tiling { warpgroups, cols, splits, is_alone };
+            for (splits, is_alone, is_paired) in FORMS {
+                let tiling = Tiling { warpgroups, cols, splits, is_alone, is_paired, splits_operands };
+                let is_worth_pairing = warpgroups == 2 && cols >= 96 && slabs >= 4 && gemm.shape.rows > 128;
                 if (splits > 1 && (slabs < 2 * splits || cols > 128))
-                    || (!is_alone && tiling.most_residents() == 1)
+                    || (splits == 1 && !is_alone && tiling.most_residents() == 1)
+                    || (is_paired && (!is_worth_pairing || (is_alone && tiling.most_residents() > 1)))
                 {
                     continue;
                 }
                 let cover = tiling.cover(gemm, slab_bytes, gpu);
-                let is_crowded = splits > 1 && cover.tiles * splits > 2 * gpu.multiprocessors;
+                let is_crowded = splits > 1 && cover.tiles * splits > cover.residents * gpu.multiprocessors;
                 if cover.most_stages >= 2 && !is_crowded {
-                    offer(tiling.cycles(&cover, gpu), tiling);
+                    offer(tiling.cycles(gemm, &cover, gpu) as usize, tiling);
                 }
             }
         }
@@ -74,23 +88,38 @@ pub fn estimate(gemm: &GemmSize, gpu: Properties, mut offer: impl FnMut(usize, T
 }
 
 impl Tiling {
+    /// Without a cluster, for 8 or 16 bits.
+    pub fn plain(warpgroups: usize, cols: usize) -> Self {
+        Self { warpgroups, cols, splits: 1, is_alone: false, is_paired: false, splits_operands: false }
+    }
+
     pub fn rows(&self) -> usize {
         64 * self.warpgroups
     }
 
-    /// What the registers allow, as each thread holds `cols / 2` sums.
+    /// How many blocks work on one tile, or one pair of them.
+    pub fn cluster(&self) -> usize {
+        if self.is_paired { 2 } else { self.splits }
+    }
+
+    /// The registers of a thread that hold sums and operands.
+    pub fn product_registers(&self) -> usize {
+        if self.splits_operands { self.cols + 32 } else { self.cols / 2 }
+    }
+
+    /// What the registers allow.
     pub fn most_residents(&self) -> usize {
-        match (self.warpgroups, self.cols) {
-            (1, ..=64) => 4,
-            (1, ..=128) => 3,
-            (1, _) | (_, ..=128) => 2,
+        match (self.warpgroups, self.product_registers()) {
+            (1, ..=32) => 4,
+            (1, ..=64) => 3,
+            (1, ..=128) | (_, ..=64) => 2,
             _ => 1,
         }
     }
 
     /// For wide tiles a whole warpgroup feeds, because only a whole one can give its registers to the others.
     pub fn trades_registers(&self) -> bool {
-        self.cols > 128 && self.warpgroups > 1
+        self.product_registers() > 64 && self.warpgroups > 1
     }
 
     pub fn threads(&self) -> usize {
@@ -109,12 +138,12 @@ impl Tiling {
     }
 
     pub fn cover(&self, gemm: &GemmSize, slab_bytes: usize, gpu: Properties) -> Cover {
-        let tiles_across = gemm.shape.cols.div_ceil(self.cols);
-        let tiles = gemm.shape.rows.div_ceil(self.rows()) * tiles_across;
+        let tiles_across = gemm.shape.batches * gemm.shape.cols.div_ceil(self.cols);
+        let tiles = gemm.shape.rows.div_ceil(self.rows() << usize::from(self.is_paired)) * tiles_across;
         // With split-K, more than two would leave no room for the two stages that the pipeline needs.
         let wanted = if self.splits == 1 && tiles > 2 * gpu.multiprocessors { 4 } else { 2 };
         let residents = if self.is_alone { 1 } else { self.most_residents().min(wanted) };
-        let budget = (gpu.shared_bytes + RESERVED_BYTES) / residents - RESERVED_BYTES;
+        let budget = shared_budget(gpu, residents);
         let most_stages = budget.saturating_sub(self.other_shared_bytes()) / self.stage_bytes(slab_bytes);
         let slabs_per_tap = (gemm.shape.channels * gemm.dtype.size()).div_ceil(slab_bytes);
         Cover {
@@ -129,32 +158,52 @@ impl Tiling {
     }
 
     fn stage_bytes(&self, slab_bytes: usize) -> usize {
-        (self.rows() + self.cols) * slab_bytes
+        (self.rows() + (self.cols << usize::from(self.splits_operands))) * slab_bytes
     }
 
     fn other_shared_bytes(&self) -> usize {
         BARRIER_BYTES + if self.splits > 1 { self.rows() * self.cols * 4 } else { 0 }
     }
 
-    fn cycles(&self, cover: &Cover, gpu: Properties) -> usize {
-        let blocks = cover.tiles * self.splits;
-        // Blocks that start early go wherever there is room, so some multiprocessors get two while others get none.
-        let doubles_up = cover.residents > 1 && 2 * blocks > gpu.multiprocessors;
-        let per_multiprocessor = blocks.div_ceil(gpu.multiprocessors).max(1 + usize::from(doubles_up));
-        let tile = tile_cycles([self.rows(), self.cols], cover.slabs * cover.slab_bytes, 8192) / self.splits;
-        // A block on its own cannot multiply while it finishes a tile.
-        let idle = if cover.residents == 1 { self.rows() * self.cols / 32 } else { 0 };
-        let meeting = if self.splits > 1 { CLUSTER_CYCLES + self.splits * CYCLES_PER_SPLIT } else { 0 };
-        per_multiprocessor * (tile + idle) + meeting
+    fn cycles(&self, gemm: &GemmSize, cover: &Cover, gpu: Properties) -> f64 {
+        let (slabs, results) = (cover.slabs.div_ceil(self.splits), self.rows() * self.cols);
+        let parts = if self.splits_operands { 2 } else { 1 };
+        let filter_rows = if self.pipeline(cover, gpu).filters_stay {
+            0
+        } else {
+            (parts * self.cols) >> usize::from(self.is_paired)
+        };
+        let (multiplied_cols, waits) =
+            if self.splits_operands { (3 * self.cols, 214 * slabs) } else { (self.cols, 0) };
+        // Such a tile leaves no registers in which to load a residual ahead.
+        let is_cramped = self.warpgroups == 2 && self.cols == 128 && !self.splits_operands;
+        let late_loads = if is_cramped { gemm.epilogue.loads } else { 0 };
+        let demand = Demand {
+            tiles: cover.tiles * self.cluster(),
+            residents: cover.residents,
+            warps: 4 * self.warpgroups,
+            results: results / self.splits,
+            multiplying: wgmma_cycles([self.rows(), multiplied_cols], slabs * cover.slab_bytes),
+            fetching: tma_cycles((self.rows() + filter_rows) * slabs, cover.slab_bytes),
+            overhead: (530 + 4000 * late_loads) as f64,
+            stalls: (waits + 1000 * late_loads) as f64,
+        };
+        // The blocks of a cluster must be placed together, and with split-K they exchange their sums.
+        let meeting = match self.splits {
+            1 => 1100 * usize::from(self.is_paired),
+            splits => 250 + 735 * splits + results / 4,
+        };
+        gemm.cycles(&demand, gpu) + meeting as f64
     }
 
     pub fn pipeline(&self, cover: &Cover, gpu: Properties) -> Pipeline {
         let &Cover { tiles, tiles_across, slabs, most_stages, .. } = cover;
-        let slots = gpu.multiprocessors * cover.residents;
+        let slots = (gpu.multiprocessors * cover.residents) >> usize::from(self.is_paired);
         let is_persistent = self.splits == 1 && tiles > slots;
         // A block keeps to one column of tiles if the grid is a whole number of rows of them.
         let whole_rows = slots / tiles_across * tiles_across;
-        let filters_stay = is_persistent && slabs <= most_stages && 16 * whole_rows >= 15 * slots;
+        let filters_stay =
+            is_persistent && !self.is_paired && slabs <= most_stages && 16 * whole_rows >= 15 * slots;
         let (blocks, stages) = match (filters_stay, is_persistent) {
             (true, _) => (whole_rows, most_stages / slabs * slabs),
             (false, true) => (slots, most_stages),
@@ -169,11 +218,12 @@ impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "hopper {}x{}/{}{}",
+            "hopper {}x{}/{}{}{}",
             self.rows(),
             self.cols,
             self.splits,
-            if self.is_alone { " alone" } else { "" }
+            if self.is_alone { " alone" } else { "" },
+            if self.is_paired { " paired" } else { "" }
         )
     }
 }

@@ -1,15 +1,22 @@
 //! The tilings of the kernels that have several, and which of them an estimate prefers at a given size.
 
+pub mod attention;
+pub mod back_to_back;
+pub mod depthwise;
 pub mod hopper;
 mod model;
+pub mod patch;
+pub mod separable;
 pub mod warp;
 
+use std::array::from_fn;
 use std::fmt;
+use std::mem::discriminant;
 
 use umiak_gpu::Properties;
 use umiak_schedule::{Size, Sizes};
 
-use crate::step::{GemmShape, Kernel, Step};
+use crate::step::{Kernel, Plane, Step};
 pub use model::GemmSize;
 
 /// Every variant of a step is right at every input size.
@@ -18,20 +25,11 @@ pub enum Variant {
     Only,
     Hopper(hopper::Tiling),
     Warps(warp::Tiling),
-    Depthwise(Tile),
-    /// A block has this many warps, and takes this many keys at a time.
-    Attention {
-        warps: usize,
-        keys: usize,
-    },
-}
-
-/// What one thread of a depthwise convolution computes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Tile {
-    pub lanes: usize,
-    pub height: usize,
-    pub width: usize,
+    Patches(patch::Tiling),
+    BackToBack(back_to_back::Tiling),
+    Depthwise(depthwise::Tile),
+    Separable(separable::Tiling),
+    Attention(attention::Tiling),
 }
 
 impl Variant {
@@ -39,9 +37,9 @@ impl Variant {
     pub fn gives_bits_of(self, other: Self) -> bool {
         match (self, other) {
             (Self::Hopper(a), Self::Hopper(b)) => a.splits == b.splits,
-            (Self::Warps(_), Self::Warps(_)) | (Self::Depthwise(_), Self::Depthwise(_)) => true,
-            (Self::Attention { keys: a, .. }, Self::Attention { keys: b, .. }) => a == b,
-            _ => self == other,
+            (Self::Patches(a), Self::Patches(b)) => a.slab_bytes == b.slab_bytes,
+            (Self::Attention(a), Self::Attention(b)) => a.keys == b.keys,
+            _ => discriminant(&self) == discriminant(&other),
         }
     }
 }
@@ -52,63 +50,87 @@ impl fmt::Display for Variant {
             Self::Only => Ok(()),
             Self::Hopper(tiling) => tiling.fmt(f),
             Self::Warps(tiling) => write!(f, "warps {}x{}", tiling.tile[0], tiling.tile[1]),
-            Self::Depthwise(Tile { lanes, height, width }) => write!(f, "{height}x{width} pixels of {lanes}"),
-            Self::Attention { warps, keys } => write!(f, "{warps} warps, {keys} keys"),
+            Self::Patches(tiling) => tiling.fmt(f),
+            Self::BackToBack(tiling) => tiling.fmt(f),
+            Self::Depthwise(tile) => tile.fmt(f),
+            Self::Separable(tiling) => tiling.fmt(f),
+            Self::Attention(tiling) => tiling.fmt(f),
         }
     }
 }
 
 /// The extents that decide which variant of a step is fastest.
-pub type Workload = [usize; 5];
+pub type Workload = [usize; 7];
 
-fn symbolic_workload(step: &Step) -> [Size; 5] {
-    let shape = |operand: usize| &step.operands[operand].view().shape;
+/// Each extent, and the power of the input's area with which it grows.
+fn symbolic_workload(step: &Step) -> Vec<(Size, f64)> {
+    let shape = &step.sink.destination.shape;
+    let pixels = |plane: &Plane| vec![(shape[0], 0.5), (plane.out[0], 0.25), (plane.out[1], 0.25)];
     match &step.work {
-        Kernel::Gemm(gemm) => gemm.shape.to_array(),
-        Kernel::Depthwise { plane, .. } => [shape(0)[0], plane.out[0], plane.out[1], shape(0)[3], 0.into()],
-        Kernel::Attention { .. } => [shape(0)[0], shape(0)[1], shape(0)[2], shape(0)[3], shape(1)[2]],
-        _ => [0.into(); 5],
+        Kernel::Gemm(gemm) => gemm.extents().into_iter().zip([0.0, 1.0, 0.0, 0.0, 0.0, 0.5, 0.5]).collect(),
+        Kernel::Depthwise { plane, .. } => [pixels(plane), vec![(shape[1], 0.0)]].concat(),
+        Kernel::BackToBack(layers) => vec![(layers.first.shape.rows, 1.0)],
+        Kernel::Separable(layer) => pixels(&layer.plane),
+        Kernel::Attention(attention) => {
+            vec![(shape[0], 1.0), (shape[1], 0.0), (attention.queries, 0.0), (attention.keys, 0.0)]
+        }
+        _ => Vec::new(),
     }
 }
 
 pub fn workload(step: &Step, sizes: &Sizes) -> Workload {
-    symbolic_workload(step).map(|size| sizes.extent(size))
+    let extents = symbolic_workload(step);
+    from_fn(|index| extents.get(index).map_or(0, |&(size, _)| sizes.extent(size)))
 }
 
-/// Offers each sensible variant with a cost. Of two that cost the same, the earlier is better.
+/// Offers each sensible variant with its time in clock cycles. Of two that take as long, the earlier is better.
 fn estimate(step: &Step, workload: Workload, gpu: Properties, offer: &mut dyn FnMut(usize, Variant)) {
+    let [first, second, third, fourth, ..] = workload;
     match &step.work {
         Kernel::Gemm(gemm) => {
-            let size = GemmSize::new(gemm, GemmShape::from_array(workload));
+            let size = GemmSize::new(gemm, workload);
             hopper::estimate(&size, gpu, |cycles, tiling| {
                 if !gemm.has_one_order || tiling.splits == 1 {
                     offer(cycles, Variant::Hopper(tiling));
                 }
             });
+            if let Some(layer) = &gemm.patches {
+                patch::estimate(&size, layer, gpu, |cycles, tiling| offer(cycles, Variant::Patches(tiling)));
+            }
             if !gemm.has_one_order || gemm.tma.is_none() {
                 warp::estimate(&size, gpu, |cycles, tiling| offer(cycles, Variant::Warps(tiling)));
             }
         }
-        Kernel::Depthwise { plane, lanes: widest } => {
-            // Large tiles share the most work, so they come first, unless they would leave the GPU short of threads.
-            let large = if plane.kernel[1] > 3 {
-                [(2, 3, 8), (4, 3, 4), (2, 6, 4), (4, 2, 4)]
-            } else {
-                [(4, 3, 4), (4, 2, 4), (8, 1, 4), (8, 2, 2)]
-            };
-            let small = [(4, 2, 2), (2, 3, 4), (8, 1, 2), (4, 1, 2), (4, 1, 1), (2, 1, 1)];
-            let [images, rows, cols, channels, _] = workload;
-            for (lanes, height, width) in large.into_iter().chain(small) {
-                let tile = Tile { lanes: lanes.min(*widest), height, width };
-                let threads = images * rows.div_ceil(height) * cols.div_ceil(width) * channels / tile.lanes;
-                offer((gpu.multiprocessors * 256).saturating_sub(threads), Variant::Depthwise(tile));
+        Kernel::BackToBack(layers) => {
+            back_to_back::estimate(layers, first, gpu, |cycles, tiling| {
+                offer(cycles, Variant::BackToBack(tiling))
+            });
+        }
+        Kernel::Depthwise { plane, lanes, on_tensor_cores, has_one_order } => {
+            if let Some(layer) = on_tensor_cores {
+                let pixels = [first, second, third];
+                separable::estimate(layer, pixels, gpu, |cycles, tiling| {
+                    offer(cycles, Variant::Separable(tiling))
+                });
+            }
+            if !has_one_order || on_tensor_cores.is_none() {
+                let shape = [first, second, third, fourth];
+                depthwise::estimate(plane, *lanes, shape, gpu, |cycles, tile| {
+                    offer(cycles, Variant::Depthwise(tile))
+                });
             }
         }
-        Kernel::Attention { depth, .. } => {
-            let tiles = [(4, 64), (8, 64), (4, 128), (2, 128)];
-            for &(warps, keys) in if *depth <= 64 { &tiles[..] } else { &tiles[..1] } {
-                offer(0, Variant::Attention { warps, keys });
-            }
+        Kernel::Separable(layer) => {
+            let pixels = [first, second, third];
+            separable::estimate(layer, pixels, gpu, |cycles, tiling| {
+                offer(cycles, Variant::Separable(tiling))
+            });
+        }
+        Kernel::Attention(layer) if !layer.queries.is(1) => {
+            let shape = [first * second, third, fourth];
+            attention::estimate(layer, shape, gpu, |cycles, tiling| {
+                offer(cycles, Variant::Attention(tiling))
+            });
         }
         _ => offer(0, Variant::Only),
     }
@@ -139,15 +161,20 @@ pub fn ranked(step: &Step, workload: Workload, gpu: Properties) -> Vec<Variant> 
 
 /// Variants that can stand in for whichever is best at other input sizes, where `chosen` cannot.
 pub fn spares(step: &Step, workload: Workload, gpu: Properties, chosen: Variant) -> Vec<Variant> {
+    /// Of the input's area, up and down, in steps of half a doubling.
+    const HALF_DOUBLINGS: i32 = 24;
+    let growth = |&(size, power): &(Size, f64)| if size.fixed().is_some() { 0.0 } else { power };
+    let powers: Vec<_> = symbolic_workload(step).iter().map(growth).collect();
+    if powers.iter().all(|&power| power == 0.0) {
+        return Vec::new();
+    }
     let mut variants = vec![chosen];
-    if let Kernel::Gemm(gemm) = &step.work
-        && gemm.shape.rows.fixed().is_none()
-    {
-        for rows in (4..22).flat_map(|power| [2 << power, 3 << power]) {
-            let other = best(step, GemmShape { rows, ..GemmShape::from_array(workload) }.to_array(), gpu);
-            if !variants.iter().any(|variant| variant.gives_bits_of(other)) {
-                variants.push(other);
-            }
+    for doublings in (-HALF_DOUBLINGS..=HALF_DOUBLINGS).map(|halves| f64::from(halves) / 2.0) {
+        let grown =
+            |index: usize| workload[index] as f64 * (doublings * powers.get(index).unwrap_or(&0.0)).exp2();
+        let other = best(step, from_fn(|index| grown(index).ceil() as usize), gpu);
+        if !variants.iter().any(|variant| variant.gives_bits_of(other)) {
+            variants.push(other);
         }
     }
     variants.split_off(1)

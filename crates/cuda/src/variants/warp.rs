@@ -3,13 +3,13 @@
 use umiak_gpu::Properties;
 use umiak_ir::DType;
 
-use super::model::{GemmSize, tile_cycles};
+use super::model::{Demand, GemmSize, residents};
 
 /// The bytes of depth in one stage of the pipeline.
 pub const SLAB: usize = 64;
 pub const STAGES: usize = 4;
 /// Each slab costs a barrier, however small the tile.
-const CYCLES_PER_SLAB: usize = 120;
+const CYCLES_PER_SLAB: usize = 274;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
@@ -31,10 +31,26 @@ const TILINGS: [Tiling; 8] = [
 /// Offers each tiling with its time in clock cycles.
 pub fn estimate(gemm: &GemmSize, gpu: Properties, mut offer: impl FnMut(usize, Tiling)) {
     let (shape, slabs) = (gemm.shape, (gemm.shape.depth * gemm.dtype.size()).div_ceil(SLAB));
-    let rate = if gemm.dtype == DType::F32 { 256 } else { 3072 };
+    let bytes_multiplied_per_cycle = match gemm.dtype {
+        DType::F32 if gpu.has_fast_tf32() => 776,
+        DType::F32 => 256,
+        _ => 2330,
+    };
+    let sums_per_result = if gemm.dtype == DType::F32 && gpu.has_fast_tf32() { 2 } else { 1 };
     for tiling in TILINGS {
-        let tiles = shape.batches * shape.rows.div_ceil(tiling.tile[0]) * shape.cols.div_ceil(tiling.tile[1]);
-        let cycles = tiles.div_ceil(gpu.multiprocessors) * tile_cycles(tiling.tile, slabs * SLAB, rate);
-        offer(cycles + slabs * CYCLES_PER_SLAB, tiling);
+        let ([rows, cols], warps) = (tiling.tile, tiling.warps[0] * tiling.warps[1]);
+        let (registers, stage_bytes) =
+            (sums_per_result * rows * cols / (32 * warps) + 56, (rows + cols) * SLAB);
+        let demand = Demand {
+            tiles: shape.batches * shape.rows.div_ceil(rows) * shape.cols.div_ceil(cols),
+            residents: residents(gpu, warps, registers, slabs.min(STAGES) * stage_bytes).max(1),
+            warps,
+            results: rows * cols,
+            multiplying: (rows * cols * slabs * SLAB / bytes_multiplied_per_cycle) as f64,
+            fetching: (slabs * stage_bytes / 20) as f64,
+            overhead: 740.0,
+            stalls: (slabs * CYCLES_PER_SLAB) as f64,
+        };
+        offer(gemm.cycles(&demand, gpu) as usize, tiling);
     }
 }

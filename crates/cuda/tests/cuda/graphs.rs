@@ -1,6 +1,7 @@
 //! Small graphs with seeded weights, which between them reach every kernel.
 
 use umiak_ir::*;
+use umiak_passes::{HalfFormat, HalfOptions};
 
 /// A graph in the making, and random inputs for it.
 pub struct Sketch {
@@ -24,6 +25,11 @@ impl Example {
 
     pub fn in_half(self) -> Self {
         Self { graph: umiak_passes::to_half(&self.graph, &Default::default()).unwrap(), ..self }
+    }
+
+    pub fn in_bf16(self) -> Self {
+        let options = HalfOptions { format: HalfFormat::Bf16, ..HalfOptions::default() };
+        Self { graph: umiak_passes::to_half(&self.graph, &options).unwrap(), ..self }
     }
 
     pub fn shapes(&self) -> Vec<Vec<usize>> {
@@ -145,6 +151,10 @@ fn layers() -> Vec<Layer> {
         ("first layer", [2, 3, 37, 45], 32, window(7, 2, 1, 3), 1),
         ("pointwise", [4, 96, 33, 31], 520, window(1, 1, 1, 0), 1),
         ("grouped", [2, 64, 9, 11], 48, window(3, 1, 1, 1), 2),
+        ("strided groups", [3, 128, 19, 21], 128, window(3, 2, 1, 1), 32),
+        ("large window", [1, 48, 30, 41], 24, window(9, 1, 1, 4), 1),
+        ("many slabs", [2, 160, 17, 9], 96, window(3, 1, 1, 1), 1),
+        ("groups of five vectors", [2, 160, 9, 11], 160, window(3, 1, 1, 1), 4),
         ("small groups", [2, 64, 9, 11], 64, window(3, 1, 1, 1), 16),
         ("odd groups", [2, 15, 9, 11], 10, window(3, 1, 1, 1), 5),
         ("depthwise", [2, 48, 19, 22], 48, window(3, 2, 1, 1), 48),
@@ -243,11 +253,11 @@ pub fn shapes_as_data() -> Example {
     })
 }
 
-/// Three layers in FP16, each of which adds up 64 numbers. The last one's sigmoid would hide an infinity.
+/// Three layers in FP16, each of which adds up 72 numbers. The last one's sigmoid would hide an infinity.
 pub fn hidden_overflow() -> Example {
     let example = Example::new(|s| {
-        let mut y = s.input(&[64, 64])?;
-        let ones = s.b.tensor(Tensor::new(&[64, 64], vec![1f32; 64 * 64]));
+        let mut y = s.input(&[64, 72])?;
+        let ones = s.b.tensor(Tensor::new(&[72, 72], vec![1f32; 72 * 72]));
         let layers =
             [("first", Activation::HardSwish), ("second", Activation::Silu), ("third", Activation::Sigmoid)];
         for (operator, activation) in layers {

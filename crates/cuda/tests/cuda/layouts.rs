@@ -252,8 +252,7 @@ fn copies(example: Example) -> usize {
 #[test]
 fn shuffles_and_cross_stage_blocks_copy_nothing() {
     for example in [shuffle_units, cross_stage_block] {
-        assert_eq!(copies(example()), 0);
-        assert!(copies(example().in_half()) <= 1, "more is copied than the input, which is converted");
+        assert_eq!([example(), example().in_half()].map(copies), [0, 0]);
     }
 }
 
@@ -269,8 +268,8 @@ fn a_pyramid_loads_its_upsamplings() {
 
 #[test]
 fn shifted_windows_copy_no_rows() {
-    // The input is converted, and the mask tiled.
-    assert_eq!(copies(shifted_windows().in_half()), 2);
+    // The input is converted.
+    assert_eq!(copies(shifted_windows().in_half()), 1);
 }
 
 #[test]

@@ -1,11 +1,14 @@
 //! Plans and kernel sources are tested everywhere. Tests that need NVRTC or a GPU run with `--ignored`.
 
+mod attention;
+mod fused;
 mod graphs;
 mod layouts;
 mod loop_graphs;
 mod loops;
 mod on_gpu;
 mod planning;
+mod precisions;
 mod random_graphs;
 mod runners;
 mod selection;

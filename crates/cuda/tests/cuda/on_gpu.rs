@@ -309,10 +309,10 @@ fn an_overflow_that_a_later_layer_hides_is_reported() {
     let session = runner(&graphs::hidden_overflow().graph);
     // These overflow in the second layer, in the first, and as they are rounded for it.
     for (value, operator) in [(20f32, "second"), (2e3, "second"), (1e5, "")] {
-        let error = session.run(&[Tensor::new(&[64, 64], vec![value; 64 * 64])]).unwrap_err();
+        let error = session.run(&[Tensor::new(&[64, 72], vec![value; 64 * 72])]).unwrap_err();
         assert!(error.kind() == ErrorKind::Overflow && error.to_string().starts_with(operator), "{error}");
         assert_eq!(
-            session.run(&[Tensor::zeros(DType::F32, &[64, 64])]).unwrap()[0].uniform_value(),
+            session.run(&[Tensor::zeros(DType::F32, &[64, 72])]).unwrap()[0].uniform_value(),
             Some(0.5)
         );
     }

@@ -8,10 +8,11 @@ use umiak_runtime::{Backend, Settings};
 
 use crate::graphs::{self, Example, window};
 
-/// The kind of each kernel, with one name for both GEMMs.
-fn kernels(example: &Example) -> Vec<&'static str> {
+/// The kind of each kernel, with one name for those between which a GEMM chooses.
+pub fn kernels(example: &Example) -> Vec<&'static str> {
     let planned = planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap();
-    planned.iter().map(|kernel| if kernel.name.starts_with("gemm") { "gemm" } else { kernel.name }).collect()
+    let is_gemm = |name| ["gemm_warp", "gemm_hopper", "gemm_patches"].contains(&name);
+    planned.iter().map(|kernel| if is_gemm(kernel.name) { "gemm" } else { kernel.name }).collect()
 }
 
 #[test]
@@ -28,7 +29,7 @@ fn bias_residual_and_activation_join_their_convolution() {
 fn a_first_layer_converts_its_input_while_it_pads_it() {
     let example = Example::new(|s| {
         let x = s.input(&[1, 3, 32, 32])?;
-        let y = s.conv(x, 16, window(3, 2, 1, 1), 1)?;
+        let y = s.conv(x, 16, window(7, 2, 1, 3), 1)?;
         s.output("y", y);
         Ok(())
     });
@@ -59,7 +60,7 @@ fn an_attention_layer_is_two_products_around_one_kernel() {
         s.output("y", y);
         Ok(())
     });
-    assert_eq!(kernels(&example.in_half()), ["pointwise", "gemm", "attention", "gemm"]);
+    assert_eq!(kernels(&example.in_half()), ["pointwise", "gemm", "attention_hopper", "gemm"]);
 }
 
 #[test]
@@ -81,7 +82,7 @@ fn quantized_layers_multiply_and_store_int8() {
         let x = s.quantized(x, 0.01)?;
         let y = s.int8_conv(x, 64, window(3, 1, 1, 1), 1)?;
         let y = s.quantized(y, 0.02)?;
-        let y = s.int8_conv(y, 64, window(1, 1, 1, 0), 1)?;
+        let y = s.int8_conv(y, 64, window(3, 1, 1, 1), 1)?;
         let sum = s.b.add(y, x)?;
         s.output("y", sum);
         Ok(())
@@ -232,7 +233,7 @@ fn every_variant_of_a_random_graph_has_a_source() {
 #[test]
 fn only_a_layer_whose_overflow_a_reader_could_hide_looks_for_it() {
     let planned =
-        planned_kernels(&graphs::hidden_overflow().graph, &[vec![64, 64]], Properties::H100).unwrap();
+        planned_kernels(&graphs::hidden_overflow().graph, &[vec![64, 72]], Properties::H100).unwrap();
     let looks = |kernel: &PlannedKernel| kernel.sources[0].contains("return pack.non_finite_bits()");
     assert_eq!(Vec::from_iter(planned[1..].iter().map(looks)), [false, true, false]);
 }

@@ -16,3 +16,9 @@ pub fn runner(graph: &Graph) -> Runner {
 pub fn runner_of_rank(rank: usize, graph: &Graph) -> Runner {
     runner_with(&Cuda { tuning: Some(Tuning::Nth(rank)), ..Cuda::DEFAULT }, graph)
 }
+
+/// Without the kernels for Hopper.
+pub fn portable_runner(graph: &Graph) -> Runner {
+    let settings = Settings { checks_overflow: true, portable_kernels: true, ..Settings::default() };
+    Runner::new(&Cuda::DEFAULT, graph.clone(), &settings).unwrap()
+}

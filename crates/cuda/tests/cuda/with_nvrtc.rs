@@ -4,6 +4,7 @@ use umiak_cuda::planned_kernels;
 use umiak_gpu::{Properties, nvrtc};
 
 use crate::graphs::{self, Example};
+use crate::{attention, fused};
 
 /// Compiles one kernel of each kind, or with `each_step`, the first choice for every step.
 fn compile(example: &Example, gpu: Properties, each_step: bool) {
@@ -21,9 +22,19 @@ fn compile(example: &Example, gpu: Properties, each_step: bool) {
 #[test]
 #[ignore = "needs NVRTC"]
 fn layers_compile_for_hopper() {
-    for example in
-        [graphs::convolutions().in_half(), graphs::int8_convolutions(), graphs::transformers().in_half()]
-    {
+    let examples = [
+        graphs::convolutions(),
+        graphs::convolutions().in_half(),
+        graphs::int8_convolutions(),
+        graphs::transformers().in_half(),
+        fused::separable_blocks().in_bf16(),
+        fused::lone_layers().in_half(),
+        fused::back_to_back_products().in_half(),
+        fused::int8_back_to_back_products(),
+        attention::tiles().in_bf16(),
+        attention::single_queries(),
+    ];
+    for example in examples {
         compile(&example, Properties::H100, false);
     }
 }
@@ -33,13 +44,20 @@ fn layers_compile_for_hopper() {
 fn layers_compile_for_the_oldest_gpus() {
     let turing = Properties { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
     compile(&graphs::int8_convolutions(), turing, false);
-    compile(&graphs::transformers().in_half(), turing, false);
+    for example in
+        [graphs::transformers(), fused::separable_blocks(), fused::lone_layers(), attention::tiles()]
+    {
+        compile(&example.in_half(), turing, false);
+    }
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
 fn all_other_kernels_compile() {
     compile(&graphs::reductions(), Properties::H100, true);
+    for example in [graphs::reductions(), graphs::sampling_and_indexing()] {
+        compile(&example.in_bf16(), Properties::H100, false);
+    }
     compile(&graphs::shapes_as_data(), Properties::H100, true);
     compile(&graphs::sampling_and_indexing(), Properties::H100, true);
 }

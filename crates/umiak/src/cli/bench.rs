@@ -42,6 +42,9 @@ pub struct Arguments {
     /// Choose CUDA kernels by estimate, as `run` does, instead of timing the candidates
     #[arg(long)]
     no_tune: bool,
+    /// Use only the CUDA kernels that every supported GPU can run, not those for Hopper
+    #[arg(long)]
+    portable: bool,
     /// Compare the outputs with those of the unoptimised model on the CPU
     #[arg(long)]
     check: bool,
@@ -82,6 +85,7 @@ fn size_range(text: &str) -> Result<SizeRange, String> {
 pub fn run(arguments: Arguments) -> Result<()> {
     let (model, mut options) = arguments.compile.open()?;
     options.seeded_weights = arguments.seeded_weights;
+    options.portable_kernels = arguments.portable;
     options.tune = !arguments.no_tune;
     if let Some(path) = &arguments.trace {
         refuse_to_overwrite(

@@ -1,0 +1,85 @@
+//! The kernels that load operands straight into registers, and the one that packs those operands.
+
+use umiak_gpu::Properties;
+use umiak_ir::DType;
+use umiak_schedule::{Expression, Operand, Size, product};
+
+use super::chain::RangeCheck;
+use super::emitter::{BLOCK, Emitter, templates};
+use super::matrix::Matrix;
+use crate::launch::{Grid, Launch};
+use crate::overflow::stays_in_range;
+use crate::step::{FirstLayer, Fragments, Step};
+
+const WARPS: usize = 4;
+
+fn declare_input_check(e: &mut Emitter, source: &Expression) {
+    let may_overflow = source.dtype() == DType::F16 && !stays_in_range(&source.terms, source.result());
+    e.flag("CHECKS_INPUT", e.checks_overflow && may_overflow);
+}
+
+/// What `kernels/image.cuh` needs to read these images.
+pub fn declare_image(e: &mut Emitter, images: &Operand, layer: &FirstLayer) {
+    let (source, shape) = (images.source(), images.shape());
+    // An image is one row, counted as it is stored, so that finding an element takes no division.
+    let channels_are_last = source.views().any(|view| !view.is_broadcast() && view.strides[1].is(1));
+    let (cols, steps): (_, [Size; 3]) = if channels_are_last {
+        ([2, 3, 1], [1.into(), shape[3] * shape[1], shape[1]])
+    } else {
+        ([1, 2, 3], [shape[2] * shape[3], shape[3], 1.into()])
+    };
+    declare_input_check(e, &source);
+    e.constant("IMAGE_CHANNELS", layer.channels).constants("IMAGE_WINDOW", &layer.plane.kernel);
+    e.constants("IMAGE_STRIDE", &layer.plane.strides).ints("image_before", &layer.plane.before);
+    e.ints("image_size", &shape[2..]).ints("image_steps", &steps);
+    e.input(&Matrix::input(source, &shape, &[0], &cols), 1);
+}
+
+/// Gives the padded number of filters.
+fn declare_layer(e: &mut Emitter, step: &Step) -> usize {
+    let filters = step.operands[1].view();
+    let packed_cols = 16 * filters.shape[2].pin() as usize;
+    e.alias("Element", filters.dtype).constant("PACKED_COLS", packed_cols).pointer("filters", filters);
+    e.output(&Matrix::by_last_axis(&step.sink, &step.order), 8, RangeCheck::Fast);
+    packed_cols
+}
+
+pub fn first_layer(mut e: Emitter, step: &Step, layer: &FirstLayer, gpu: Properties) -> Launch {
+    const TILE: [usize; 2] = [8, 16];
+    let residents = if declare_layer(&mut e, step) <= 32 { 4 } else { 3 };
+    let (out, images) = (layer.plane.out, step.sink.destination.shape[0]);
+    let [tiles_y, tiles_x] = [0, 1].map(|axis| out[axis].div_ceil(TILE[axis]));
+    let tiles = images * tiles_y * tiles_x;
+    declare_image(&mut e, &step.operands[0], layer);
+    e.constant("SPAN_H", TILE[0]).constant("SPAN_W", TILE[1]);
+    e.constant("THREADS", 32 * WARPS).constant("BLOCKS_PER_SM", residents);
+    e.int("tiles", tiles).divisor("tiles_y", tiles_y).divisor("tiles_x", tiles_x);
+    e.int("out_height", out[0]).int("out_width", out[1]);
+    let templates =
+        templates!("tensor_core.cuh", "finish.cuh", "fragments.cuh", "image.cuh", "first_layer.cu");
+    e.finish("first_layer", templates, Grid::new(tiles.min(residents * gpu.multiprocessors), 32 * WARPS))
+}
+
+pub fn direct(mut e: Emitter, step: &Step, channels: usize, run: usize) -> Launch {
+    const BLOCKS: usize = 2;
+    let (source, shape) = (step.operands[0].source(), step.operands[0].shape());
+    let rows = product(&[shape[0], shape[2], shape[3]]);
+    declare_layer(&mut e, step);
+    declare_input_check(&mut e, &source);
+    e.constant("BLOCKS", BLOCKS).constant("DEPTH", channels).constant("RUN", run).int("rows", rows);
+    e.input(&Matrix::input(source, &shape, &[0, 2, 3], &[1]), run);
+    let templates = templates!("tensor_core.cuh", "finish.cuh", "fragments.cuh", "gemm_direct.cu");
+    e.finish("gemm_direct", templates, Grid::new(rows.div_ceil(16 * BLOCKS * WARPS), 32 * WARPS))
+}
+
+pub fn pack(mut e: Emitter, step: &Step, order: Fragments) -> Launch {
+    let (from, packed) = (step.operands[0].view(), &step.sink.destination);
+    e.alias("Element", from.dtype).constant("RUN", order.run);
+    e.flag("SHUFFLES_ROWS", order.shuffles_rows).flag("IS_DEPTH_MAJOR", order.is_depth_major);
+    e.tensor("from", from).pointer("to", packed).int("count", packed.count());
+    e.divisor("heads", packed.shape[1]).divisor("row_blocks", packed.shape[2]);
+    e.divisor("steps", packed.shape[3] / 256)
+        .divisor("middle", order.inner[0])
+        .divisor("inner", order.inner[1]);
+    e.finish("pack_fragments", templates!("pack_fragments.cu"), Grid::covering(packed.count(), BLOCK))
+}

@@ -1,0 +1,110 @@
+//! Tilings for `kernels/hopper/back_to_back.cu`.
+
+use std::fmt;
+
+use umiak_gpu::Properties;
+
+use super::hopper::{BARRIER_BYTES, MAX_STAGES};
+use super::model::shared_budget;
+use crate::step::BackToBack;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tiling {
+    pub warpgroups: usize,
+    /// Of the first product.
+    pub cols: usize,
+    /// How many blocks share one multiprocessor.
+    pub residents: usize,
+}
+
+/// What a tiling needs for a pair of layers, at any size.
+pub struct Layout {
+    pub slabs_per_tap: usize,
+    pub tiles_across: usize,
+    pub stages: usize,
+    pub filters_stay: bool,
+    pub second_stages: usize,
+    pub second_filters_stay: bool,
+    pub shared_bytes: usize,
+}
+
+/// Those that fit the GPU.
+pub fn tilings(layers: &BackToBack, gpu: Properties) -> impl Iterator<Item = Tiling> {
+    let with_cols =
+        |cols| [(2, 2), (3, 1), (2, 1)].map(|(warpgroups, residents)| Tiling { warpgroups, cols, residents });
+    [128, 96, 64, 32]
+        .into_iter()
+        .flat_map(with_cols)
+        .filter(move |tiling| tiling.layout(layers, gpu).is_some())
+}
+
+/// Offers each tiling with its time in clock cycles.
+pub fn estimate(layers: &BackToBack, rows: usize, gpu: Properties, mut offer: impl FnMut(usize, Tiling)) {
+    for tiling in tilings(layers, gpu) {
+        let tiles_across = tiling.layout(layers, gpu).expect("it fits").tiles_across;
+        let rounds = rows.div_ceil(tiling.rows()).div_ceil(gpu.multiprocessors * tiling.residents);
+        let tile = 1350 + tiling.cols * (21 + tiling.rows() * tiling.residents * 3 / 16);
+        offer(rounds * tiles_across * tile, tiling);
+    }
+}
+
+impl Tiling {
+    pub fn rows(&self) -> usize {
+        64 * self.warpgroups
+    }
+
+    /// A block on its own has a whole warpgroup to feed it, which gives its registers to the others.
+    pub fn trades_registers(&self) -> bool {
+        self.residents == 1
+    }
+
+    pub fn threads(&self) -> usize {
+        128 * self.warpgroups + if self.trades_registers() { 128 } else { 64 }
+    }
+
+    /// Of a thread that multiplies.
+    pub fn registers(&self) -> usize {
+        match (self.residents, self.warpgroups) {
+            (1, 2) => 232,
+            (1, _) => 152,
+            _ => 96,
+        }
+    }
+
+    pub fn layout(&self, layers: &BackToBack, gpu: Properties) -> Option<Layout> {
+        let (gemm, second_cols) = (&layers.first, layers.second_cols.next_multiple_of(32));
+        let (cols, channels) = (gemm.shape.cols.fixed()? as usize, gemm.shape.channels.fixed()? as usize);
+        let (slab_bytes, element_bytes) = (gemm.tma?.slab_bytes, gemm.dtype.size());
+        // The sums of both, and a quarter as many registers each for a residual and for the finished tile.
+        let needed = (self.cols + second_cols) / 2 + self.cols * element_bytes / 8 + 32;
+        (cols.is_multiple_of(self.cols) && needed <= self.registers()).then_some(())?;
+
+        let (tiles_across, slabs_per_tap) =
+            (cols / self.cols, (channels * element_bytes).div_ceil(slab_bytes));
+        let (stage_bytes, second_bytes) =
+            ((self.rows() + self.cols) * slab_bytes, second_cols * self.cols * element_bytes);
+        let budget = shared_budget(gpu, self.residents) - 2 * BARRIER_BYTES;
+        let second_filters_stay = tiles_across <= MAX_STAGES && 2 * tiles_across * second_bytes <= budget;
+        let second_stages = if second_filters_stay { tiles_across } else { 2 };
+        let most_stages = (budget.checked_sub(second_stages * second_bytes)? / stage_bytes).min(MAX_STAGES);
+        let round = tiles_across * slabs_per_tap * gemm.plane.taps();
+        let filters_stay = round <= most_stages;
+        let stages = if filters_stay { most_stages / round * round } else { most_stages };
+        let shared_bytes = stages * stage_bytes + second_stages * second_bytes + 2 * BARRIER_BYTES;
+        (stages >= 2).then_some(Layout {
+            slabs_per_tap,
+            tiles_across,
+            stages,
+            filters_stay,
+            second_stages,
+            second_filters_stay,
+            shared_bytes,
+        })
+    }
+}
+
+impl fmt::Display for Tiling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}{}", self.rows(), self.cols, if self.residents == 1 { " alone" } else { "" })
+    }
+}
