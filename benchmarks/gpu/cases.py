@@ -1,6 +1,9 @@
-"""The models, sizes and inputs that the GPU benchmarks share."""
+"""The models, sizes and inputs that the GPU benchmarks share, and how they call the program."""
 
 import argparse
+import json
+import os
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +11,7 @@ from typing import Any
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
+FP16_ERROR = 2e-2  # norm of the difference from the CPU's FP32 result, over the norm of that
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,9 @@ def sample(model: str, shape: tuple[int, ...]) -> Any:
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--graphs", type=Path, default=ROOT / "target/benchmark-graphs", help="of export_models.py")
+    parser.add_argument(
+        "--graphs", type=Path, default=ROOT / "target/benchmark-graphs", help="of export_models.py"
+    )
     parser.add_argument("--detector", help="the folder of PP-OCRv4 detection")
     parser.add_argument("--recognizer", help="the folder of PP-OCRv4 recognition")
 
@@ -61,3 +67,14 @@ def model_words(name: str, options: argparse.Namespace) -> list[object]:
     if name in SIZE_RANGES:
         return [getattr(options, name)]
     return [options.graphs / f"{name}.json", "--seeded-weights"]
+
+
+def umiak(*words: object, cache: Path | None = None) -> str:
+    """The first word is the program."""
+    environment = os.environ | ({"UMIAK_CACHE": str(cache)} if cache else {})
+    command = [str(word) for word in (*words, "--quiet")]
+    return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def bench(program: object, *words: object, cache: Path | None = None) -> Any:
+    return json.loads(umiak(program, "bench", *words, "--backend=cuda", "--json", cache=cache))

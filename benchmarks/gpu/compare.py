@@ -1,51 +1,78 @@
-"""Times two builds of Umiak side by side on this GPU, on the ten cases of run.py.
+"""Times two builds of Umiak side by side on this GPU, in FP16, on the cases of run.py and on published graphs.
 
-    python3 benchmarks/gpu/compare.py OLD NEW --detector DIR --recognizer DIR
+    python3 benchmarks/gpu/compare.py OLD NEW [--detector DIR --recognizer DIR] [--published DIR]
 
+Both are tuned. The new one is also timed as `run` and sessions use it, and with the kernels that any GPU can run.
 The exit status is 1 if the new build is slower on any case by more than the tolerance.
 """
 
 import argparse
-import json
-import os
-import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from cases import CASES, Case, add_model_options, model_words, sample
+from cases import CASES, add_model_options, bench, model_words, sample
+
+# Below --published: the graph, its inputs for a batch of one, and the batches to time.
+PUBLISHED = {
+    "ppocrv5-server-det/inference.json": ({"x": "3x960x960"}, [8]),
+    "ppyoloe-plus/model.pdmodel": ({"image": "3x640x640", "scale_factor": "2"}, [1, 16]),
+    "doclayout-plus-l/inference.json": ({"image": "3x800x800", "scale_factor": "2", "im_shape": "2"}, [8]),
+    "slanet-ch/inference.pdmodel": ({"x": "3x488x488"}, [1]),
+}
 
 
-def latency_ms(program: str, case: Case, options: argparse.Namespace, scratch: Path) -> float:
-    """The old program gets a cache of its own, so that neither sees the other's kernels or choices."""
-    command = [program, "bench", *model_words(case.model, options), "--input", scratch / "x.npy", "--json"]
-    command += ["--backend=cuda", "--precision=fp16", "--quiet", f"--seconds={options.seconds}"]
-    command += ["--no-tune"] * options.no_tune
-    environment = os.environ | ({"UMIAK_CACHE": str(scratch / "cache")} if program == options.old else {})
-    report = subprocess.run(list(map(str, command)), env=environment, check=True, stdout=subprocess.PIPE).stdout
-    return float(json.loads(report)["device_latency"]["median_ms"])
+def named_cases(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, list[object]]]:
+    for case in CASES:
+        if (model := model_words(case.model, options))[0]:
+            np.save(scratch / "x.npy", sample(case.model, case.shape))
+            yield case.name, [*model, "--input", scratch / "x.npy"]
+    for graph, (inputs, batches) in PUBLISHED.items() if options.published else ():
+        for batch in batches:
+            shapes = [f"--input-shape={name}={batch}x{shape}" for name, shape in inputs.items()]
+            yield f"{Path(graph).parent}:{batch}", [options.published / graph, "--seeded-weights", *shapes]
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("old")
     parser.add_argument("new")
     add_model_options(parser)
-    parser.add_argument("--no-tune", action="store_true", help="pick kernels as `run` and sessions do")
+    parser.add_argument("--published", type=Path, metavar="DIR", help=f"holds {', '.join(PUBLISHED)}")
+    parser.add_argument(
+        "--caches", type=Path, metavar="DIR", help="keeps kernels and choices for another run"
+    )
     parser.add_argument("--seconds", default="0.3", help="for each latency")
     parser.add_argument("--tolerance", type=float, default=0.03)
     options = parser.parse_args()
 
+    # Each has a cache of its own, as an untuned run would use the choices of a tuned one.
+    builds = {
+        "old": [options.old],
+        "new": [options.new],
+        "untuned": [options.new, "--no-tune"],
+        "portable": [options.new, "--no-tune", "--portable"],
+    }
     misses = 0
     with tempfile.TemporaryDirectory() as folder:
-        for case in (case for case in CASES if model_words(case.model, options)[0]):
-            np.save(Path(folder, "x.npy"), sample(case.model, case.shape))
-            old, new = (latency_ms(program, case, options, Path(folder)) for program in (options.old, options.new))
-            is_met = new <= old * (1 + options.tolerance)
+        for name, words in named_cases(options, Path(folder)):
+            ms = {}
+            for build, (program, *flags) in builds.items():
+                flags += ["--precision=fp16", f"--seconds={options.seconds}"]
+                report = bench(program, *words, *flags, cache=Path(options.caches or folder, build))
+                ms[build] = report["device_latency"]["median_ms"]
+            is_met = ms["new"] <= ms["old"] * (1 + options.tolerance)
             misses += not is_met
-            verdict = "met   " if is_met else "MISSED"
-            print(f"{verdict} {case.name:16} {old:.4f} ms, then {new:.4f}: {new / old - 1:+.1%}", flush=True)
+            print(
+                "met   " if is_met else "MISSED",
+                f"{name:22} {ms['old']:.4f} ms, then {ms['new']:.4f}: {ms['old'] / ms['new']:.2f}x; "
+                f"untuned {ms['untuned']:.4f} ({ms['untuned'] / ms['new'] - 1:+.1%}); portable {ms['portable']:.4f}",
+                flush=True,
+            )
     return int(misses > 0)
 
 

@@ -1,4 +1,4 @@
-"""Times Umiak's CUDA back end beside PyTorch, in FP16 on this GPU, and checks its outputs.
+"""Times Umiak's CUDA back end beside PyTorch, on this GPU, and checks its outputs.
 
     python3 benchmarks/gpu/run.py [--detector DIR --recognizer DIR] [--only PATTERN]
 
@@ -9,7 +9,6 @@ from the folders that you name. The exit status is 1 if an output is wrong or a 
 import argparse
 import fnmatch
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -21,13 +20,25 @@ import numpy as np
 import torch
 import torch_baseline
 import torch_graph
-from cases import CASES, ROOT, SIZE_RANGES, Case, add_model_options, model_words, sample
+from cases import (
+    CASES,
+    FP16_ERROR,
+    ROOT,
+    SIZE_RANGES,
+    Case,
+    add_model_options,
+    bench,
+    model_words,
+    sample,
+    umiak,
+)
 
-FP16_ERROR = 2e-2  # norm of the difference from the CPU's FP32 result, over the norm of that
-INT8_ERROR = 5e-2  # the same, against the quantized model on the CPU
+FP32_ERROR, FP32_SPEED_UP = 1e-5, 1.3
+INT8_ERROR = 5e-2  # against the quantized model on the CPU
 INT8_SPEED_UP = 1.3
-INT8_BATCHES = (64, 128, 256)
-COLD_START_MS, WARM_START_MS = 10_000, 1_500
+INT8_BATCHES = (64, 256)
+MLPERF_IMAGES_PER_SECOND = 88_714  # MLPerf Inference 4.0, offline, on one H100
+COLD_START_MS, WARM_START_MS = 5_000, 1_500
 NEW_SIZE_MEDIAN_MS, NEW_SIZE_WORST_MS = 0.3, 3
 
 
@@ -37,11 +48,6 @@ class Benchmark:
         self.results: dict[str, Any] = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
         self.bytes_per_ms, self.products_per_ms = self.results["ceilings"] = torch_baseline.ceilings()
 
-    def umiak(self, *words: object, cache: Path | None = None) -> str:
-        environment = os.environ | ({"UMIAK_CACHE": str(cache)} if cache else {})
-        command = [str(word) for word in (self.options.umiak, *words, "--quiet")]
-        return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
-
     def model(self, name: str) -> list[object]:
         return model_words(name, self.options)
 
@@ -49,15 +55,18 @@ class Benchmark:
         np.save(self.scratch / "x.npy", sample(model, shape))
         return self.scratch / "x.npy"
 
-    def bench(self, model: list[object], x: Path, *flags: object, cache: Path | None = None) -> Any:
-        settings = ["--backend=cuda", "--precision=fp16", "--seconds", self.options.seconds, "--json"]
-        return json.loads(self.umiak("bench", *model, "--input", x, *settings, *flags, cache=cache))
+    def bench(
+        self, model: list[object], x: Path, *flags: object, precision: str = "fp16", cache: Path | None = None
+    ) -> Any:
+        settings = ["--precision", precision, "--seconds", self.options.seconds]
+        return bench(self.options.umiak, *model, "--input", x, *settings, *flags, cache=cache)
 
     def baseline(self, case: Case, x: Path) -> dict[str, float]:
         if case.model not in SIZE_RANGES:
             return torch_baseline.measure(case.model, case.shape[0], self.options.compile)
         shape = "x=" + "x".join(map(str, case.shape))
-        self.umiak(
+        umiak(
+            self.options.umiak,
             "convert",
             *self.model(case.model),
             "--no-optimize",
@@ -66,8 +75,15 @@ class Benchmark:
             "-o",
             self.scratch / "model.onnx",
         )
-        self.umiak(
-            "run", *self.model(case.model), "--backend=cuda", "--input", x, "--output-dir", self.scratch
+        umiak(
+            self.options.umiak,
+            "run",
+            *self.model(case.model),
+            "--backend=cuda",
+            "--input",
+            x,
+            "--output-dir",
+            self.scratch,
         )
         network, image = torch_graph.Network(self.scratch / "model.onnx"), torch_graph.on_device(np.load(x))
         found, expected = network(image).float().cpu().numpy(), np.load(self.scratch / "output_0.npy")
@@ -94,6 +110,18 @@ class Benchmark:
             f"(target {case.target}x); error {error:.1e}; {self.floors(report)}"
         )
 
+    def fp32(self, batch: int) -> tuple[bool, str]:
+        x = self.input_file("resnet50", (batch, 3, 224, 224))
+        report = self.results[f"fp32:{batch}"] = self.bench(
+            self.model("resnet50"), x, "--check", precision="fp32"
+        )
+        ours, error = report["device_latency"]["median_ms"], max(report["errors"])
+        eager = torch_baseline.default_resnet_ms(batch)
+        return eager / ours >= FP32_SPEED_UP and error <= FP32_ERROR, (
+            f"fp32:{batch}: {ours:.3f} ms, eager {eager:.3f}: {eager / ours:.2f}x (target {FP32_SPEED_UP}x); "
+            f"error {error:.1e}"
+        )
+
     def int8(self) -> Iterator[tuple[bool, str]]:
         for batch in INT8_BATCHES:
             x, is_target = self.input_file("resnet50", (batch, 3, 224, 224)), batch == INT8_BATCHES[0]
@@ -103,7 +131,10 @@ class Benchmark:
             ours = report["device_latency"]["median_ms"]
             line = f"int8:{batch}: {ours:.3f} ms, {report['items_per_second']:.0f} images/s; {self.floors(report, 2)}"
             if not is_target:
-                yield True, line
+                yield (
+                    report["items_per_second"] > MLPERF_IMAGES_PER_SECOND,
+                    f"{line} (target {MLPERF_IMAGES_PER_SECOND})",
+                )
                 continue
             ratio = self.bench(self.model("resnet50"), x)["device_latency"]["median_ms"] / ours
             error = max(report["errors"])
@@ -145,6 +176,7 @@ class Benchmark:
 
         cases = [case for case in CASES if self.model(case.model)[0]]
         yield from (self.speed(case) for case in cases if is_wanted(case.name))
+        yield from (self.fp32(batch) for batch in (1, 64) if is_wanted(f"fp32:{batch}"))
         if is_wanted("int8"):
             yield from self.int8()
         first_cases = (case for case in cases if case.model in SIZE_RANGES and case.shape[0] == 1)

@@ -53,16 +53,20 @@ def capture(step: Callable[[], object]) -> torch.cuda.CUDAGraph:
 def median_ms(step: Callable[[], object]) -> float:
     torch.backends.cudnn.benchmark = True
     with torch.no_grad():
-        graph = capture(step)
+        return replay_ms(capture(step))
+
+
+def replay_ms(graph: torch.cuda.CUDAGraph, runs: int = 200) -> float:
+    warm_up = runs // 10
     times: list[float] = []
-    for _ in range(220):
+    for _ in range(warm_up + runs):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         start.record()
         graph.replay()
         end.record()
         end.synchronize()
         times.append(start.elapsed_time(end))
-    return round(statistics.median(times[20:]), 4)
+    return round(statistics.median(times[warm_up:]), 4)
 
 
 def measure(name: str, batch: int, with_compile: bool) -> dict[str, float]:
@@ -74,6 +78,14 @@ def measure(name: str, batch: int, with_compile: bool) -> dict[str, float]:
         compiled = torch.compile(copy.deepcopy(net), dynamic=False, options=options)
         row["compiled_ms"] = median_ms(lambda: compiled(x))
     return row
+
+
+def default_resnet_ms(batch: int) -> float:
+    """ResNet-50 in PyTorch's default precision, which lets convolutions round their operands to TF32."""
+    import torchvision
+
+    net, x = torchvision.models.resnet50().eval().cuda(), torch.randn(batch, 3, 224, 224, device="cuda")
+    return median_ms(lambda: net(x))
 
 
 def ceilings() -> tuple[float, float]:
