@@ -252,7 +252,11 @@ fn copies(example: Example) -> usize {
 #[test]
 fn shuffles_and_cross_stage_blocks_copy_nothing() {
     for example in [shuffle_units, cross_stage_block] {
-        assert_eq!([example(), example().in_half()].map(copies), [0, 0]);
+        assert_eq!(copies(example()), 0);
+        // In FP16 the input is converted first.
+        let half = example().in_half();
+        let planned = planned_kernels(&half.graph, &half.shapes(), Properties::H100).unwrap();
+        assert_eq!((planned[0].name, copies(half)), ("pointwise", 1));
     }
 }
 
