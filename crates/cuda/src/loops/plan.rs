@@ -68,7 +68,7 @@ fn plan_resident(graph: &Graph, node: &Node, target: Target) -> Result<Option<Sc
     let Schedule { tasks, storage, outputs } = lay_out(&region, &fuse(&region))?;
     let (early, tasks): (Vec<_>, Vec<_>) = tasks.into_iter().partition(Task::fills_constant);
     let interpreted_cycles = tasks.len() * KERNEL_CYCLES + ITERATION_CYCLES;
-    let blocks = if target.gpu.is_hopper() { CLUSTER_BLOCKS } else { 1 };
+    let blocks = if target.uses_hopper() { CLUSTER_BLOCKS } else { 1 };
     let mut planner = Planner::new(node, storage, early, blocks);
     if tasks.len() > MOST_TASKS || !tasks.into_iter().all(|task| planner.add(task)) {
         return Ok(None);
