@@ -94,18 +94,19 @@ impl Instance {
         let steps_to_visit = if is_replay { &[] } else { &self.plan.steps[..] };
         for (index, step) in steps_to_visit.iter().enumerate() {
             if chooses_anew || arena_moved || (ports_moved && step.uses_ports) {
-                let workload = workload(&step.step, &self.sizes);
-                let variant =
-                    if chooses_anew && (had_stand_ins || self.workloads.get(index) != Some(&workload)) {
-                        let wanted = step.wanted(&self.sizes, compiler);
-                        let available = step.available(wanted, &self.sizes, compiler);
-                        if available != wanted {
-                            self.stand_ins_since = Some(finished_jobs);
-                        }
-                        available
-                    } else {
-                        self.steps[index].variant
-                    };
+                let earlier = self.workloads.get(index).copied();
+                let workload =
+                    earlier.filter(|_| !chooses_anew).unwrap_or_else(|| workload(&step.step, &self.sizes));
+                let variant = if chooses_anew && (had_stand_ins || earlier != Some(workload)) {
+                    let wanted = step.wanted(&self.sizes, compiler);
+                    let available = step.available(wanted, &self.sizes, compiler);
+                    if available != wanted {
+                        self.stand_ins_since = Some(finished_jobs);
+                    }
+                    available
+                } else {
+                    self.steps[index].variant
+                };
                 let bound = placed.bind(index, variant, &mut self.sizes)?;
                 replace(&mut self.steps, &mut self.graph, index, bound)?;
                 self.workloads.resize(self.steps.len(), workload);

@@ -28,20 +28,19 @@ pub struct Layout {
     pub shared_bytes: usize,
 }
 
-/// Those that fit the GPU.
-pub fn tilings(layers: &BackToBack, gpu: Properties) -> impl Iterator<Item = Tiling> {
+/// Those that fit the GPU, each with its layout.
+pub fn tilings(layers: &BackToBack, gpu: Properties) -> impl Iterator<Item = (Tiling, Layout)> {
     let with_cols =
         |cols| [(2, 2), (3, 1), (2, 1)].map(|(warpgroups, residents)| Tiling { warpgroups, cols, residents });
     [128, 96, 64, 32]
         .into_iter()
         .flat_map(with_cols)
-        .filter(move |tiling| tiling.layout(layers, gpu).is_some())
+        .filter_map(move |tiling| Some((tiling, tiling.layout(layers, gpu)?)))
 }
 
 /// Offers each tiling with its time in clock cycles.
 pub fn estimate(layers: &BackToBack, rows: usize, gpu: Properties, mut offer: impl FnMut(usize, Tiling)) {
-    for tiling in tilings(layers, gpu) {
-        let tiles_across = tiling.layout(layers, gpu).expect("it fits").tiles_across;
+    for (tiling, Layout { tiles_across, .. }) in tilings(layers, gpu) {
         let rounds = rows.div_ceil(tiling.rows()).div_ceil(gpu.multiprocessors * tiling.residents);
         let tile = 1350 + tiling.cols * (21 + tiling.rows() * tiling.residents * 3 / 16);
         offer(rounds * tiles_across * tile, tiling);

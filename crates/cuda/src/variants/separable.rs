@@ -54,8 +54,8 @@ pub struct Spread {
     pub tiles_at_once: usize,
 }
 
-/// Those that fit the GPU.
-pub fn tilings(layer: &Separable, gpu: Properties) -> impl Iterator<Item = Tiling> {
+/// Those that fit the GPU, each with its layout.
+pub fn tilings(layer: &Separable, gpu: Properties) -> impl Iterator<Item = (Tiling, Layout)> {
     const SHAPES: [(usize, usize, &[usize]); 4] = [
         (4, 32, &[14, 12, 8, 7, 6, 4, 3, 2]),
         (4, 16, &[16, 8, 4]),
@@ -65,9 +65,9 @@ pub fn tilings(layer: &Separable, gpu: Properties) -> impl Iterator<Item = Tilin
     let all = SHAPES.into_iter().flat_map(|(warps, chunk, heights)| {
         heights.iter().map(move |&height| Tiling { warps, chunk, height })
     });
-    all.filter(move |tiling| {
-        tiling.chunk <= layer.channels.next_power_of_two().max(16) && tiling.layout(layer, gpu).residents > 0
-    })
+    all.filter(|tiling| tiling.chunk <= layer.channels.next_power_of_two().max(16))
+        .map(move |tiling| (tiling, tiling.layout(layer, gpu)))
+        .filter(|(_, layout)| layout.residents > 0)
 }
 
 /// Offers each tiling with its time in clock cycles.
@@ -77,8 +77,8 @@ pub fn estimate(
     gpu: Properties,
     mut offer: impl FnMut(usize, Tiling),
 ) {
-    for tiling in tilings(layer, gpu) {
-        offer(tiling.cycles(layer, pixels, gpu), tiling);
+    for (tiling, layout) in tilings(layer, gpu) {
+        offer(tiling.cycles(layer, &layout, pixels, gpu), tiling);
     }
 }
 
@@ -167,8 +167,14 @@ impl Tiling {
         (fewest_chunks..=self.most_chunks(layer)).map(with).min_by_key(time).expect("a layer has a chunk")
     }
 
-    fn cycles(&self, layer: &Separable, [images, height, width]: [usize; 3], gpu: Properties) -> usize {
-        let (layout, [rows, cols]) = (self.layout(layer, gpu), layer.plane.kernel);
+    fn cycles(
+        &self,
+        layer: &Separable,
+        layout: &Layout,
+        [images, height, width]: [usize; 3],
+        gpu: Properties,
+    ) -> usize {
+        let [rows, cols] = layer.plane.kernel;
         let tiles = images * height.div_ceil(self.height) * width.div_ceil(TILE_WIDTH);
         let spread = self.spread(layer, tiles, layout.residents * gpu.multiprocessors);
 
