@@ -11,7 +11,7 @@ use umiak_ir::{DType, Op, Window};
 use umiak_schedule::{Size, Sizes, Task, View, pads};
 
 use crate::loops::ResidentLoop;
-pub use gemm::{BackToBack, Epilogue, Gemm, GemmShape, Packing, Patches, Pixel, Staging, Tma};
+pub use gemm::{BackToBack, Epilogue, Gemm, GemmShape, Packing, Patches, Pixel, Staging, Tma, dividing_slab};
 pub use separable::{FirstLayer, Fragments, Separable, SmallLayer};
 
 /// What kernels are made for.

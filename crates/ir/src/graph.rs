@@ -247,6 +247,11 @@ impl Graph {
         self.facts(value).constant.as_ref()
     }
 
+    /// Whether all of the node's operands after the first are constants, as a layer's weights and bias mostly are.
+    pub fn has_constant_parameters(&self, node: &Node) -> bool {
+        node.inputs.iter().skip(1).all(|&parameter| self.constant(parameter).is_some())
+    }
+
     /// The elements of an integer or bool constant.
     pub fn constant_ints(&self, value: Value) -> Option<Vec<i64>> {
         self.constant(value).filter(|tensor| !tensor.dtype().is_float()).map(Tensor::to_i64s)

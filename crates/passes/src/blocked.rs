@@ -83,7 +83,7 @@ fn channels(g: &Graph, value: Value) -> Option<usize> {
 
 fn role(g: &Graph, node: &Node) -> Role {
     let Some(count) = channels(g, node.output()) else { return Role::Fixes };
-    let has_fixed_parameters = || node.inputs[1..].iter().all(|&input| g.constant(input).is_some());
+    let has_fixed_parameters = || g.has_constant_parameters(node);
     let keeps_count = |&input: &Value| channels(g, input) == Some(count);
     match &node.op {
         Op::Conv { groups: 1, .. } if has_fixed_parameters() => Role::Mixes,

@@ -25,6 +25,11 @@ pub struct View {
     pub strides: Vec<Size>,
 }
 
+/// The permutation that undoes `perm`.
+pub(crate) fn inverse_permutation(perm: &[usize]) -> Vec<usize> {
+    (0..perm.len()).filter_map(|old| perm.iter().position(|&axis| axis == old)).collect()
+}
+
 /// The axes of a tensor of this rank, outermost first, when it is stored row by row.
 pub fn row_major(rank: usize) -> Vec<usize> {
     (0..rank).collect()

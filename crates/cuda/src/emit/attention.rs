@@ -8,7 +8,7 @@ use super::emitter::{Emitter, templates};
 use super::matrix::Matrix;
 use super::wgmma::{self, Factors};
 use crate::launch::{Grid, Launch, TensorMapPlan};
-use crate::step::{Attention, Step};
+use crate::step::{Attention, Step, dividing_slab};
 use crate::variants::attention::Tiling;
 
 const SINGLE_THREADS: usize = 512;
@@ -58,7 +58,7 @@ pub fn warps(mut e: Emitter, step: &Step, attention: &Attention, tiling: Tiling)
 pub fn hopper(mut e: Emitter, step: &Step, attention: &Attention, tiling: Tiling, gpu: Properties) -> Launch {
     let (views, residents) = (matrices(step), tiling.residents(attention, gpu));
     let dtype = views[0].dtype;
-    let slab = 1 << (attention.depth * dtype.size()).trailing_zeros().min(7);
+    let slab = dividing_slab(attention.depth * dtype.size());
     let jobs = declare_tiles(&mut e, step, attention, tiling);
     let grid = grid(jobs.min(residents * gpu.multiprocessors), attention, tiling);
     e.constant("WARPGROUPS", tiling.warps / 4)

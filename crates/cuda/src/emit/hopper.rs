@@ -9,7 +9,7 @@ use super::gemm::{declare, declare_windows};
 use super::matrix::Matrix;
 use super::wgmma::{self, Factors};
 use crate::launch::{Grid, Launch, TensorMapPlan};
-use crate::step::{BackToBack, Gemm, Step};
+use crate::step::{BackToBack, Gemm, Step, dividing_slab};
 use crate::variants::{GemmSize, back_to_back, hopper, patch};
 
 /// The input with the channels of all batches, which TMA only gets if they are groups.
@@ -116,7 +116,7 @@ pub fn back_to_back(
         (&layers.first, tiling.layout(layers, gpu).expect("only then is this variant offered"));
     let (second_cols, rows_of_tiles) =
         (layers.second_cols.next_multiple_of(32), gemm.shape.rows.div_ceil(tiling.rows()));
-    let second_slab = 1 << (tiling.cols * gemm.dtype.size()).trailing_zeros().min(7);
+    let second_slab = dividing_slab(tiling.cols * gemm.dtype.size());
     declare(&mut e, step, gemm, layers.second_row_axes);
     declare_pipeline(&mut e, step, gemm, hopper::Tiling::plain(tiling.warpgroups, tiling.cols));
     e.flag("TAKES_WHOLE_ROWS", true)

@@ -80,7 +80,8 @@ pub fn gather(mut e: Emitter, step: &Step, op: &Op) -> Result<Launch> {
         .launch(e, step))
 }
 
-pub fn scatter(mut e: Emitter, step: &Step, op: &Op, claims: bool) -> Result<Launch> {
+/// How a scatter joins an element `a` and its update `b`, and the C++ for that.
+pub fn combination(op: &Op) -> (Combine, &'static str) {
     let (Op::ScatterElements { combine, .. } | Op::ScatterNd { combine }) = *op else {
         unreachable!("{} is no scatter", op.name())
     };
@@ -91,6 +92,11 @@ pub fn scatter(mut e: Emitter, step: &Step, op: &Op, claims: bool) -> Result<Lau
         Combine::Max => "larger(a, b)",
         Combine::Min => "smaller(a, b)",
     };
+    (combine, combined)
+}
+
+pub fn scatter(mut e: Emitter, step: &Step, op: &Op, claims: bool) -> Result<Launch> {
+    let (combine, combined) = combination(op);
     let updates = step.operands[2].view();
     Addressing::new(op, step, &updates.shape)?.declare(&mut e);
     let checks_overflow = e.checks_overflow && updates.dtype == DType::F16;

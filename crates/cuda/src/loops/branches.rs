@@ -3,14 +3,15 @@
 use rustc_hash::FxHashSet;
 use umiak_ir::{DType, Graph, Node, Op, Result, Value, Verbatim, rebuild};
 
+use super::loops;
+
 const MOST_ELEMENTS: usize = 64;
 
 /// Within loops, computes both arms of a branch that does next to nothing, and selects its results.
 pub fn flatten_branches(mut graph: Graph) -> Result<Graph> {
     // Each pass takes the innermost of nested branches.
     loop {
-        let loops = graph.all_nodes().into_iter().filter(|node| node.op == Op::Loop);
-        let inner = loops.flat_map(|node| graph.nodes_within(&node.blocks[0]));
+        let inner = loops(&graph).flat_map(|node| graph.nodes_within(&node.blocks[0]));
         let small: FxHashSet<_> =
             inner.filter(|node| is_small_branch(&graph, node)).map(|node| node.id).collect();
         if small.is_empty() {

@@ -8,6 +8,8 @@ use umiak_ir::interpreter::Segment;
 use umiak_ir::{Graph, LoopStep, Node, NodeId, Op, Rebuild, Result, Rewrite, Value, rebuild_with};
 use umiak_schedule::{Buffer, Home, Output, Schedule, Task, View, Work};
 
+use super::loops;
+
 /// The output of a segment that starts with the bytes of one of its inputs, which no step copies.
 #[derive(Clone, Copy, Debug)]
 pub struct Append {
@@ -27,10 +29,6 @@ fn appends<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item = Option<
 
 pub fn grows(graph: &Graph, node: &Node) -> bool {
     appends(graph, node).any(|append| append.is_some())
-}
-
-fn loops(graph: &Graph) -> impl Iterator<Item = &Node> {
-    graph.all_nodes().into_iter().filter(|node| node.op == Op::Loop)
 }
 
 /// The nodes inside loops that append to a value. Their sizes tend to be new in each iteration.

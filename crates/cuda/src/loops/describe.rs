@@ -1,9 +1,10 @@
 //! Looking at the plans of loops without a GPU.
 
 use umiak_gpu::Properties;
-use umiak_ir::{Graph, Node, Op, Result, Tensor};
+use umiak_ir::{Graph, Node, Result, Tensor};
 use umiak_schedule::{Sizes, trace};
 
+use super::loops;
 use super::plan::{plan_loop, resident_segment};
 use crate::emit::emit;
 use crate::step::{Kernel, Target};
@@ -22,8 +23,7 @@ pub struct PlannedLoop {
 
 /// For each loop of a prepared graph, its kernel if it has one when free first axes are `batch` long.
 pub fn describe_loops(graph: &Graph, batch: usize, gpu: Properties) -> Vec<Result<Option<PlannedLoop>>> {
-    let loops = graph.all_nodes().into_iter().filter(|node| node.op == Op::Loop);
-    loops.map(|node| describe(graph, node, batch, Target::new(gpu))).collect()
+    loops(graph).map(|node| describe(graph, node, batch, Target::new(gpu))).collect()
 }
 
 fn describe(graph: &Graph, node: &Node, batch: usize, target: Target) -> Result<Option<PlannedLoop>> {

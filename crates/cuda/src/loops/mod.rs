@@ -17,9 +17,15 @@ mod planner;
 mod resident;
 mod rounds;
 
+use umiak_ir::{Graph, Node, Op};
+
 pub use branches::flatten_branches;
 pub use caches::{Append, append_in_place, grow_outermost, growing_nodes};
 pub use describe::{PlannedLoop, describe_loops};
 pub use part::{Job, Part};
-pub use plan::{plan_loop, resident_segment};
+pub use plan::{is_counted, plan_loop, resident_segment};
 pub use resident::{Residence, ResidentLoop};
+
+fn loops(graph: &Graph) -> impl Iterator<Item = &Node> {
+    graph.all_nodes().into_iter().filter(|node| node.op == Op::Loop)
+}

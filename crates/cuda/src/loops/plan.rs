@@ -33,14 +33,15 @@ pub fn resident_segment(graph: &Graph, node: &Node) -> Option<(Segment, Vec<bool
     is_possible.then(|| (Segment { nodes: vec![node.id], inputs: body.inputs, outputs: Vec::new() }, is_size))
 }
 
-fn is_always_true(graph: &Graph, condition: Value) -> bool {
-    graph.uniform_value(condition) == Some(1.0)
+/// Whether the loop's condition is always true, so that only its limit ends it.
+pub fn is_counted(graph: &Graph, node: &Node) -> bool {
+    graph.uniform_value(node.blocks[0].results[0]) == Some(1.0)
 }
 
 fn body_segment(graph: &Graph, node: &Node) -> Segment {
     let (block, mut seen) = (&node.blocks[0], FxHashSet::default());
     let captured = graph.captures(node).into_iter().filter(|&value| graph.constant(value).is_none());
-    let results = &block.results[usize::from(is_always_true(graph, block.results[0]))..];
+    let results = &block.results[usize::from(is_counted(graph, node))..];
     Segment {
         nodes: block.nodes.clone(),
         inputs: block.params.iter().copied().chain(captured).collect(),

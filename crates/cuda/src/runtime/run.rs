@@ -17,6 +17,7 @@ use super::loaded_plan::{LoadedPlan, Placed};
 use super::ports::{Destination, Ports};
 use super::timing;
 use super::workspace::Workspace;
+use crate::loops::is_counted;
 
 /// Inputs up to this size stay on the host until a kernel needs them, since they may be sizes or conditions.
 const SMALL_BYTES: usize = 512;
@@ -226,7 +227,7 @@ impl Machine for Run<'_> {
         // What was anticipated is the body's segment.
         self.forget_anticipated();
         let captured = load(&segment.inputs[1 + carried.len()..])?;
-        let is_counted = engine.graph.uniform_value(node.blocks[0].results[0]) == Some(1.0);
+        let is_counted = is_counted(&engine.graph, node);
         let mut scans = vec![Vec::new(); node.outputs.len() - carried.len()];
         let (mut results, mut done) = (carried.to_vec(), 0);
         loop {

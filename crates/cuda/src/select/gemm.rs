@@ -5,7 +5,7 @@ use umiak_schedule::{Expression, Operand, Sink, Size, View, product, row_major};
 
 use super::selector::Selector;
 use crate::step::{
-    Epilogue, Gemm, GemmShape, Kernel, Packing, Patches, Pixel, Plane, Staging, Tma, alignment,
+    Epilogue, Gemm, GemmShape, Kernel, Packing, Patches, Pixel, Plane, Staging, Tma, alignment, dividing_slab,
 };
 
 /// The limit of a grid's second axis.
@@ -122,7 +122,7 @@ fn slab_bytes(input: &View, may_pad: bool) -> usize {
     let Some(channels) = input.shape[3].fixed() else { return 64 };
     let bytes = channels as usize * input.dtype.size();
     if !may_pad {
-        return 1 << bytes.trailing_zeros().min(7);
+        return dividing_slab(bytes);
     }
     let wastes_little = |&slab: &usize| 4 * bytes.next_multiple_of(slab) <= 5 * bytes;
     [128, 64].into_iter().find(wastes_little).unwrap_or(if bytes > 32 { 64 } else { 32 })

@@ -93,6 +93,11 @@ pub struct Tma {
     pub last_corner: [Size; 2],
 }
 
+/// The widest slab, up to the swizzle's 128 bytes, of which a row has a whole number.
+pub fn dividing_slab(row_bytes: usize) -> usize {
+    1 << row_bytes.trailing_zeros().min(7)
+}
+
 /// A convolution of stride 1, whose windows overlap.
 #[derive(Clone, Copy, Debug)]
 pub struct Patches {

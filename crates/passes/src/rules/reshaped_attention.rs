@@ -153,11 +153,7 @@ fn combined_mask(
     }
     let inner: Vec<_> =
         lead[1..].iter().map(Dim::known).collect::<Option<_>>().or_decline("the windows are not known")?;
-    let mut images = r.int(1);
-    for axis in 0..r.rank(query) - 2 {
-        let extent = r.extent(query, axis)?;
-        images = r.mul(images, extent)?;
-    }
+    let images = matrix_count(r, query)?;
     let each = inner.iter().product::<i64>();
     matches(each > 0)?;
     let target = [r.binary(Binary::FloorDiv, images, each)?, r.ints(&[&inner[..], &[1, 1]].concat())];
@@ -175,13 +171,18 @@ fn with_rank_at_most(r: &mut Rewriter, value: Value, rank: usize) -> Result<Valu
     r.squeeze(value, &Vec::from_iter(0..surplus))
 }
 
-/// Matrices as `[batch, heads, rows, columns]`.
-fn by_head(r: &mut Rewriter, matrices: Value, heads: usize) -> Result<Value> {
-    let (rank, mut count) = (r.rank(matrices), r.int(1));
-    for axis in 0..rank - 2 {
+fn matrix_count(r: &mut Rewriter, matrices: Value) -> Result<Value> {
+    let mut count = r.int(1);
+    for axis in 0..r.rank(matrices) - 2 {
         let extent = r.extent(matrices, axis)?;
         count = r.mul(count, extent)?;
     }
+    Ok(count)
+}
+
+/// Matrices as `[batch, heads, rows, columns]`.
+fn by_head(r: &mut Rewriter, matrices: Value, heads: usize) -> Result<Value> {
+    let (rank, count) = (r.rank(matrices), matrix_count(r, matrices)?);
     let shape = [
         r.binary(Binary::FloorDiv, count, heads)?,
         r.int(heads as i64),

@@ -4,7 +4,7 @@ use umiak_ir::{Node, Op, Value};
 
 use super::state::State;
 use crate::size::Size;
-use crate::view::{Buffer, View, row_major};
+use crate::view::{Buffer, View, inverse_permutation, row_major};
 
 /// The unit in which memory is written. Writing a part of one makes a device read the rest.
 pub const SECTOR_BYTES: usize = 32;
@@ -36,8 +36,7 @@ fn in_concat(state: &mut State, value: Value, order: &[usize], is_direct: bool) 
     let dense = View::dense(Buffer::Working(0), state.graph.dtype(value), &shape, order);
     let place = match &reader.op {
         Op::Transpose { perm } => {
-            let inverse =
-                Vec::from_iter((0..perm.len()).filter_map(|old| perm.iter().position(|&axis| axis == old)));
+            let inverse = inverse_permutation(perm);
             in_concat(state, reader.output(), &dense.permuted(perm).order(), false)?.permuted(&inverse)
         }
         _ => {

@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 use umiak_ir::{Builder, Dim, Graph, Node, Op, Result, Value, rebuild};
 
 use super::readers::is_shared;
+use crate::view::inverse_permutation;
 
 /// How many operators back a layer is looked for.
 const REACH: usize = 8;
@@ -163,10 +164,7 @@ fn moved_back(b: &mut Builder, node: &Node, part: usize, value: Value) -> Result
     let (source, own) = (node.inputs[part], b.shape(value).to_vec());
     let (from, to) = (b.shape(source).to_vec(), b.shape(node.output()).to_vec());
     match &node.op {
-        Op::Transpose { perm } => {
-            let inverse = (0..perm.len()).filter_map(|old| perm.iter().position(|&axis| axis == old));
-            b.transpose(value, &Vec::from_iter(inverse)).map(Some)
-        }
+        Op::Transpose { perm } => b.transpose(value, &inverse_permutation(perm)).map(Some),
         Op::Slice { axes } => Ok(axes.iter().all(|&axis| own[axis].is(1)).then_some(value)),
         &Op::Concat { axis } if own[axis].is(1) => Ok(Some(value)),
         &Op::Concat { axis } => {

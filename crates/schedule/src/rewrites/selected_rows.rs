@@ -37,7 +37,7 @@ fn selects_few_rows(graph: &Graph, node: &Node) -> bool {
 
 /// Whether each row of the result comes from that row of each operand, or from constants.
 fn treats_rows_alike(graph: &Graph, node: &Node) -> bool {
-    let has_constants = || node.inputs[1..].iter().all(|&parameter| graph.constant(parameter).is_some());
+    let has_constants = || graph.has_constant_parameters(node);
     match node.op {
         Op::MatMul => has_constants() && graph.rank(node.inputs[1]) == 2,
         Op::LayerNorm { axis, .. } | Op::RmsNorm { axis, .. } => {

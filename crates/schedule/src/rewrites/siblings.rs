@@ -13,8 +13,7 @@ struct Layer<'a> {
 
 impl<'a> Layer<'a> {
     fn find(graph: &'a Graph, uses: &Uses, conv: &'a Node) -> Option<Self> {
-        let is_plain = matches!(conv.op, Op::Conv { groups: 1, .. })
-            && conv.inputs[1..].iter().all(|&parameter| graph.constant(parameter).is_some());
+        let is_plain = matches!(conv.op, Op::Conv { groups: 1, .. }) && graph.has_constant_parameters(conv);
         let filters =
             graph.known_extent(conv.output(), 1).filter(|count| is_plain && count.is_multiple_of(8))?;
         let (last, activation) = match uses.sole_reader(conv.output()).map(|id| graph.node(id)) {

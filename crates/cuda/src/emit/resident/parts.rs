@@ -1,11 +1,11 @@
 //! The code of each part of a resident loop.
 
-use umiak_ir::{Class, Combine, DType, Op, Reduction, Result};
+use umiak_ir::{Class, DType, Op, Reduction, Result};
 use umiak_schedule::{Expression, Sink, Size, View, product, row_major, widened};
 
 use super::writer::{THREADS, Writer, count, settled};
 use crate::emit::emitter::{at_least_32_bits, float_bits, stored_type};
-use crate::emit::indexing::Addressing;
+use crate::emit::indexing::{Addressing, combination};
 use crate::loops::{Job, Part};
 
 /// The code of a part, which finds its thread's number in `thread`, and how many threads it can use.
@@ -129,16 +129,7 @@ fn addressed(w: &mut Writer, addressing: &Addressing) -> String {
 
 /// Updates that may meet in one element are made by one thread, in order.
 fn scatter(w: &mut Writer, part: &Part, op: &Op) -> Result<Code> {
-    let (Op::ScatterElements { combine, .. } | Op::ScatterNd { combine }) = *op else {
-        unreachable!("{} is no scatter", op.name())
-    };
-    let combined = match combine {
-        Combine::Assign => "b",
-        Combine::Add => "a + b",
-        Combine::Mul => "a * b",
-        Combine::Max => "larger(a, b)",
-        Combine::Min => "smaller(a, b)",
-    };
+    let (_, combined) = combination(op);
     let updates = part.operands[2].view();
     let (addressing, shape) = (Addressing::new(op, part, &updates.shape)?, settled(&updates.shape));
     let (serial, parallel): (Vec<_>, Vec<_>) =

@@ -33,7 +33,7 @@ impl ChannelRole {
     /// `None` for a node that needs its operands' channels as the graph has them.
     pub fn of(graph: &Graph, node: &Node) -> Option<Self> {
         let channels = channel_count(graph, node.output())?;
-        let has_constants = || node.inputs[1..].iter().all(|&parameter| graph.constant(parameter).is_some());
+        let has_constants = || graph.has_constant_parameters(node);
         let keeps = |constants| Some(Self::Keeps { images: vec![0], constants });
         let by_channel = || (1..node.inputs.len()).map(|position| (position, 0)).collect();
         match &node.op {

@@ -48,7 +48,7 @@ pub fn frame(graph: &Graph, value: Value) -> Option<(Dim, usize)> {
 pub fn row_operands(graph: &Graph, node: &Node) -> Option<Vec<usize>> {
     let shape = graph.shape(node.output());
     let is_constant = |&value: &Value| graph.constant(value).is_some();
-    let has_constants = node.inputs.iter().skip(1).all(is_constant);
+    let has_constants = graph.has_constant_parameters(node);
     match node.op {
         Op::MatMul => (has_constants && graph.rank(node.inputs[1]) == 2).then(|| vec![0]),
         Op::LayerNorm { axis, .. } | Op::RmsNorm { axis, .. } => {

@@ -85,7 +85,7 @@ impl<'a> Convolution<'a> {
         let Op::Conv { window, groups: 1 } = &node.op else { return None };
         let is_plain =
             window.strides == [1, 1] && window.dilations == [1, 1] && window.padding != Padding::Same;
-        let has_constants = node.inputs[1..].iter().all(|&parameter| graph.constant(parameter).is_some());
+        let has_constants = graph.has_constant_parameters(node);
         // Weights are added up in FP32.
         let suits =
             |weight: &&Tensor| is_plain && has_constants && !weight.is_empty() && weight.dtype().size() <= 4;
