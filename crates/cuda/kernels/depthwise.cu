@@ -12,7 +12,7 @@ constexpr int tap_between(int axis, int out, int in) {
 
 extern "C" __global__ void __launch_bounds__(128) KERNEL(const __grid_constant__ Params p) {
   release_next_kernel();
-  u32 image = blockIdx.x * blockDim.x + threadIdx.x;
+  u32 image = p.sweep.block() * blockDim.x + threadIdx.x;
   bool active = image < p.threads;
   int channel = p.channel_vectors.take(image) * LANES;
   int first_x = p.tiles_x.take(image) * TILE_W, first_y = p.tiles_y.take(image) * TILE_H;

@@ -2,11 +2,7 @@
 
 constexpr int ROWS = SPAN_H / (THREADS / 32);
 
-struct Tile {
-  int image, y, x;
-
-  INLINE Tile(const Params& p, u32 index) { x = p.tiles_x.take(index) * SPAN_W, y = p.tiles_y.take(index) * SPAN_H, image = index; }
-};
+typedef ImageTile<SPAN_H, SPAN_W> Tile;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(const __grid_constant__ Params p) {
   __shared__ __align__(16) u8 pixels[Image::HEIGHT * Image::WIDTH * 8];
@@ -33,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(cons
         UNROLL for (int n = 0; n < PACKED_COLS / 16; n++) filters[n][k].multiply(sums[m] + 2 * n, input[k]);
     }
     __syncthreads();
-    finish(p, sums, 0, p.out_cols, [&](int m, int across) {
+    finish_rows(p, sums, 0, p.out_cols, [&](int m, int across) {
       int y = tile.y + first_row + m, x = tile.x + across;
       return y < p.out_height && x < p.out_width ? (tile.image * p.out_height + y) * p.out_width + x : NO_ROW;
     });

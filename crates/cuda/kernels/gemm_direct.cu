@@ -18,7 +18,7 @@ INLINE u32 load_run(const Params& p, int row, int run, u32 (&operands)[RUN_STEPS
 
 extern "C" __global__ void __launch_bounds__(128) KERNEL(const __grid_constant__ Params p) {
   release_next_kernel();
-  int first_row = (blockIdx.x * 4 + threadIdx.x / 32) * BLOCKS * 16;
+  int first_row = (p.sweep.block() * 4 + threadIdx.x / 32) * BLOCKS * 16;
   await_inputs();
 
   float sums[BLOCKS][PACKED_COLS / 8][4] = {};
@@ -35,5 +35,5 @@ extern "C" __global__ void __launch_bounds__(128) KERNEL(const __grid_constant__
     }
   }
   p.check.note_overflow(overflow);
-  finish(p, sums, 0, p.out_cols, [&](int m, int row) { return first_row + m * 16 + row < p.rows ? first_row + m * 16 + row : NO_ROW; });
+  finish_rows(p, sums, 0, p.out_cols, [&](int m, int row) { return first_row + m * 16 + row < p.rows ? first_row + m * 16 + row : NO_ROW; });
 }

@@ -65,12 +65,19 @@ INLINE void fetch_filters(const Params& p, int first_col, int slab, u32 stage) {
   }
 }
 
-template <class Sum> INLINE void multiply_on_tensor_cores(Sum (&sums)[BLOCKS_M][BLOCKS_N][4], u32 stage, int row, int col) {
+typedef Gate<CHUNKS / 2> Gates[BLOCKS_M];
+
+// Gives what to pass to `note_overflow`.
+template <class Sum>
+INLINE u32 multiply_on_tensor_cores(Sum (&sums)[BLOCKS_M][BLOCKS_N][4], const Gates& gates, u32 stage, int row, int col) {
   int lane = threadIdx.x % 32;
+  u32 overflow = 0;
   UNROLL for (int chunk = 0; chunk < CHUNKS; chunk += 2) {
     u32 a[BLOCKS_M][4], b[4];
-    UNROLL for (int m = 0; m < BLOCKS_M; m++)
+    UNROLL for (int m = 0; m < BLOCKS_M; m++) {
       load_fragments(a[m], stage + swizzled(row + m * 16 + lane % 16, chunk + lane / 16));
+      overflow |= gates[m].apply(chunk / 2, a[m]);
+    }
     UNROLL for (int n = 0; n < BLOCKS_N; n += 2) {
       int filter = col + n * 8 + lane / 16 * 8 + lane % 8;
       load_fragments(b, stage + TILE_M * SLAB + swizzled(filter, chunk + lane / 8 % 2));
@@ -80,6 +87,7 @@ template <class Sum> INLINE void multiply_on_tensor_cores(Sum (&sums)[BLOCKS_M][
       }
     }
   }
+  return overflow;
 }
 
 // Each thread owns the same sums as it would on tensor cores.
@@ -125,7 +133,7 @@ template <class Sum> INLINE void multiply_split(Sum (&sums)[BLOCKS_M][BLOCKS_N][
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_constant__ Params p) {
   extern __shared__ __align__(128) u8 stages[];
   release_next_kernel();
-  u32 tile = blockIdx.x;
+  u32 tile = p.sweep.block();
   int first_col = p.tiles_n.take(tile) * TILE_N, first_row = tile * TILE_M;
   int warp = threadIdx.x / 32;
   int warp_row = warp / WARPS_N * BLOCKS_M * 16, warp_col = warp % WARPS_N * BLOCKS_N * 8;
@@ -144,6 +152,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_consta
     commit_copies();
   }
 
+  Gates gates;
+  UNROLL for (int m = 0; m < BLOCKS_M; m++) gates[m].place(p, first_row + warp_row + m * 16 + threadIdx.x % 32 / 4), gates[m].load(p, 0);
+  u32 overflow = 0;
   Sum sums[BLOCKS_M][BLOCKS_N][4] = {}, corrections[BLOCKS_M][BLOCKS_N][4] = {};
   _Pragma("unroll 1") for (int slab = 0; slab < slabs; slab++) {
     await_copies<STAGES - 2>();
@@ -157,12 +168,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_consta
     int offset = slab % STAGES * STAGE_BYTES;
     if constexpr (SPLITS_OPERANDS) multiply_split(sums, corrections, base + offset, warp_row, warp_col);
     else if constexpr (same_type<Element, float>) multiply_in_fp32(sums, stages + offset, warp_row, warp_col);
-    else multiply_on_tensor_cores(sums, base + offset, warp_row, warp_col);
+    else overflow |= multiply_on_tensor_cores(sums, gates, base + offset, warp_row, warp_col);
+    UNROLL for (int m = 0; m < BLOCKS_M; m++) gates[m].load(p, (slab + 1) * CHUNKS * CHUNK_ELEMENTS);
   }
+  p.check.note_overflow(overflow);
   if constexpr (SPLITS_OPERANDS) UNROLL for (int m = 0; m < BLOCKS_M; m++) add_corrections(sums[m], corrections[m]);
 
   int batch_col = blockIdx.y * p.batch_cols;
-  finish(p, sums, batch_col + first_col + warp_col, batch_col + p.cols, [&](int m, int row) {
+  finish_rows(p, sums, batch_col + first_col + warp_col, batch_col + p.cols, [&](int m, int row) {
     row += first_row + warp_row + m * 16;
     return row < p.rows ? int(blockIdx.y) * p.batch_rows + row : NO_ROW;
   });

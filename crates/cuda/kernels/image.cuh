@@ -1,11 +1,11 @@
 // The input of a first layer, whose pixels have up to four channels, for SPAN_H x SPAN_W of its results. It is computed by
-// `Input`, and kept in shared memory with 8 bytes for a pixel. Four neighbours of a row are one step of the depth.
+// `Input`, and kept in shared memory with four elements for a pixel. A window is read as if IMAGE_TAPS pixels wide.
 
 struct Image {
   static constexpr int STEPS = IMAGE_WINDOW[0];
-  static constexpr u32 HEIGHT = (SPAN_H - 1) * IMAGE_STRIDE[0] + IMAGE_WINDOW[0], WIDTH = (SPAN_W - 1) * IMAGE_STRIDE[1] + 4;
+  static constexpr u32 HEIGHT = (SPAN_H - 1) * IMAGE_STRIDE[0] + IMAGE_WINDOW[0], WIDTH = (SPAN_W - 1) * IMAGE_STRIDE[1] + IMAGE_TAPS;
   static constexpr u32 ROWS_PER_PASS = THREADS / WIDTH, PASSES = (HEIGHT + ROWS_PER_PASS - 1) / ROWS_PER_PASS;
-  static_assert(ROWS_PER_PASS > 0);
+  static_assert(ROWS_PER_PASS > 0 && PASSES <= 32);
 
   u8* pixels;
   // What was requested waits in registers, with a bit for each pass that lies inside the image.
@@ -32,24 +32,24 @@ struct Image {
     UNROLL for (int channel = 0; channel < IMAGE_CHANNELS; channel++) columns[channel].load(p, channel * p.image_steps[0]);
     u32 overflow = 0;
     UNROLL for (int pass = 0; pass < PASSES; pass++) {
-      float values[4] = {};
+      Wide<Element> values[4] = {};
       UNROLL for (int channel = 0; channel < IMAGE_CHANNELS; channel++) {
-        float value[1];
+        Wide<Element> value[1];
         inputs[pass][channel].get(p, columns[channel], value);
         values[channel] = value[0];
       }
       Pack<Element, 4> pixel;
       pixel.set(values);
       if (!(is_inside >> pass & 1)) pixel.clear();
-      if (CHECKS_INPUT) overflow |= pixel.non_finite_bits();
-      if (has_pixel(pass)) pixel.store(reinterpret_cast<Element*>(pixels + (pass * ROWS_PER_PASS * WIDTH + threadIdx.x) * 8));
+      if constexpr (CHECKS_INPUT) overflow |= pixel.non_finite_bits();
+      if (has_pixel(pass)) pixel.store(reinterpret_cast<Element*>(pixels) + (pass * ROWS_PER_PASS * WIDTH + threadIdx.x) * 4);
     }
     await_copies<0>();
     __syncthreads();
     return overflow;
   }
 
-  // The operands of 16 successive results, counted row by row.
+  // The operands of 16 successive results, counted row by row. A row of four taps is one step of the depth.
   INLINE void load(u32 (&operands)[STEPS][4], u32 first) const {
     UNROLL for (int h = 0; h < 2; h++) {
       u32 result = min(first + h * 8 + threadIdx.x % 32 / 4, SPAN_H * SPAN_W - 1u);

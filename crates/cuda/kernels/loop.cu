@@ -2,7 +2,7 @@
 
 INLINE void await_all_blocks() {
 #if BLOCKS > 1
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+  sync_cluster();
 #else
   __syncthreads();
 #endif
@@ -11,8 +11,8 @@ INLINE void await_all_blocks() {
 extern "C" __global__ void __launch_bounds__(THREADS, 1) KERNEL(const __grid_constant__ Params p) {
 #if BLOCKS > 1
   if (threadIdx.x < 2 * EXCHANGES) {
-    u32 barrier = shared_address(&reinterpret_cast<Mailbox*>(memory)[threadIdx.x].barrier);
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(barrier) : "memory");
+    init_barrier(shared_address(&reinterpret_cast<Mailbox*>(memory)[threadIdx.x].barrier), 1);
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 #endif
   // The next kernel is not released early, since its blocks would only crowd these multiprocessors meanwhile.

@@ -102,13 +102,9 @@ struct Exchange {
     Mailbox& mailbox = reinterpret_cast<Mailbox*>(memory)[2 * number + trip % 2];
     barrier = shared_address(&mailbox.barrier), phase = trip / 2 % 2, tokens = mailbox.tokens;
   }
-  INLINE static u32 in_block(u32 address, u32 block) {
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
-    return address;
-  }
   template <class T> INLINE void send_to(u32 block, T* to, T value) const {
     union { T value; u32 narrow; u64 wide; } bits = {value};
-    u32 address = in_block(shared_address(to), block), counter = in_block(barrier, block);
+    u32 address = address_in_block(block, shared_address(to)), counter = address_in_block(block, barrier);
     if constexpr (sizeof(T) == 4) asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(address), "r"(bits.narrow), "r"(counter) : "memory");
     else asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(address), "l"(bits.wide), "r"(counter) : "memory");
   }
@@ -119,10 +115,8 @@ struct Exchange {
   INLINE void expect(u32 bytes) const {
     u32 block = THREADS - 1 - threadIdx.x;
     if (block < BLOCKS) send_to(block, tokens + blockIdx.y, 0u);
-    if (block == 0) asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes + 4 * BLOCKS) : "memory");
+    if (block == 0) arrive_expecting(barrier, bytes + 4 * BLOCKS);
   }
-  INLINE void wait() const {
-    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(barrier), "r"(phase) : "memory");
-  }
+  INLINE void wait() const { await_barrier(barrier, phase); }
 };
 #endif

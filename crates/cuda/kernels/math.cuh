@@ -17,6 +17,8 @@ template <class T> INLINE T highest() {
 template <class T> INLINE T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> INLINE T smaller(T a, T b) { return a < b || a != a ? a : b; }
 
+INLINE int larger(int a, int b) { return max(a, b); }
+
 #if __CUDA_ARCH__ >= 800
 INLINE float larger(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -97,6 +99,13 @@ INLINE float fast_silu(float x) { return fmaf(0.5f * x, fast_tanh(0.5f * x), 0.5
 INLINE float fast_gelu(float x) {
   float square = fminf(x * x, 49.f), halved = 0.5f * x;
   return halved + halved * fast_tanh(x * (0.79750788f + square * (0.03700565f - 0.00035151679f * square)));
+}
+
+// Gives the bits of `x / step` wherever those decide a level. It is the division's own sequence, without the branch
+// for extreme operands.
+INLINE float steps_in(float x, float step, float reciprocal) {
+  float rough = __fmul_rn(x, reciprocal);
+  return fabsf(rough) < 1e6f ? fmaf(fmaf(-rough, step, x), reciprocal, rough) : rough;
 }
 
 // `steps` is the number to quantize, divided by the step.

@@ -2,7 +2,7 @@
 
 extern "C" __global__ void __launch_bounds__(256) KERNEL(const __grid_constant__ Params p) {
   release_next_kernel();
-  u32 row = blockIdx.x * blockDim.x + threadIdx.x;
+  u32 row = p.sweep.block() * blockDim.x + threadIdx.x;
   bool active = row < p.vectors;
   u32 col = p.vectors_per_row.take(row) * LANES;
   Output::Columns columns;

@@ -130,14 +130,15 @@ template <class T, int N> struct Pack {
       asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(bits) : "r"(word(i)), "r"(0));
     return bits;
   }
-  // Rounds to int8 with saturation, four lanes at a time.
-  INLINE void set_quantized(const float (&steps)[N]) {
+  // Rounds to int8 with saturation, four lanes at a time. A ReLU in this place costs no instruction.
+  template <bool RECTIFIES> INLINE void set_quantized(const float (&steps)[N]) {
+    auto step = [&](int i) { return RECTIFIES ? fmaxf(steps[i], 0) : steps[i]; };
     UNROLL for (int i = 0; i < N; i += 4)
       asm("{ .reg .s32 a, b, c, d, high;"
           " cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; cvt.rni.s32.f32 c, %3; cvt.rni.s32.f32 d, %4;"
           " cvt.pack.sat.s8.s32.b32 high, d, c, 0; cvt.pack.sat.s8.s32.b32 %0, b, a, high; }"
           : "=r"(word(i / 4))
-          : "f"(steps[i]), "f"(steps[i + 1]), "f"(steps[i + 2]), "f"(steps[i + 3]));
+          : "f"(step(i)), "f"(step(i + 1)), "f"(step(i + 2)), "f"(step(i + 3)));
   }
 };
 
@@ -164,6 +165,14 @@ template <class T, int RANK> struct Tensor {
     UNROLL for (int axis = 0; axis < RANK; axis++) offset += index[axis] * stride[axis];
     return data + offset;
   }
+};
+
+// See src/sweep.rs.
+struct Sweep {
+  int is_backward, spends_input;
+
+  INLINE u32 at(u32 index, u32 count) const { return is_backward ? count - 1 - index : index; }
+  INLINE u32 block() const { return at(blockIdx.x, gridDim.x); }
 };
 
 struct alignas(64) TensorMap { u64 opaque[16]; };

@@ -61,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_consta
   int owners = THREADS / p.sharers, spacing = LANES_ARE_KEPT ? owners : 1;
   int sharer = LANES_ARE_KEPT ? threadIdx.x / owners : threadIdx.x % p.sharers;
   int owner = LANES_ARE_KEPT ? threadIdx.x % owners : threadIdx.x / p.sharers;
-  int kept = (blockIdx.x * owners + owner) * RESULTS;
+  int kept = (p.sweep.block() * owners + owner) * RESULTS;
   bool active = kept < p.kept;
   await_inputs();
 

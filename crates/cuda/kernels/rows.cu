@@ -20,7 +20,7 @@ INLINE Real exponential(Real x) { return IS_FAST ? fast_exp2(x * LOG2_E) : exp(x
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_constant__ Params p) {
   release_next_kernel();
-  int wanted_row = blockIdx.x * (THREADS / SHARERS) + threadIdx.x / SHARERS, row = min(wanted_row, p.rows - 1);
+  int wanted_row = p.sweep.block() * (THREADS / SHARERS) + threadIdx.x / SHARERS, row = min(wanted_row, p.rows - 1);
   auto col_of = [](int item) { return int(item * SHARERS + threadIdx.x % SHARERS) * LANES; };
   Output::Columns columns[CACHED];
   UNROLL for (int item = 0; item < CACHED; item++) columns[item].load(p, min(col_of(item), p.cols - LANES));

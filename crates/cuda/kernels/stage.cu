@@ -4,7 +4,7 @@
 extern "C" __global__ void __launch_bounds__(256) KERNEL(const __grid_constant__ Params p) {
   release_next_kernel();
   await_inputs();
-  u32 index = blockIdx.x * blockDim.x + threadIdx.x, image = index;
+  u32 index = p.sweep.block() * blockDim.x + threadIdx.x, image = index;
   if (index >= p.vectors) return;
   int first = p.vectors_per_row.take(image) * LANES;
   int first_y = p.padded_height.take(image) * FOLD - p.before[0];

@@ -11,6 +11,20 @@ template <bool IS_REREAD = false> INLINE void copy_async(u32 to, const void* fro
 #endif
 }
 
+// The same, `offset` bytes past `to`. With `is_spent`, Hopper's L2 cache gives the bytes up first.
+INLINE void copy_streamed(u32 to, u32 offset, const void* from, bool valid, bool is_spent) {
+#if __CUDA_ARCH__ == 900
+  // Up to NVRTC 13.3, a policy makes an illegal instruction if the address is a sum with a uniform register. The mask rules that out.
+  constexpr u32 ALL_ADDRESSES = 0x7fffffff;
+  asm volatile("{ .reg .b64 first, policy; .reg .pred spent; setp.ne.b32 spent, %3, 0;"
+               " createpolicy.fractional.L2::evict_first.b64 first, 1.0; createpolicy.fractional.L2::evict_normal.b64 policy, 1.0;"
+               " selp.b64 policy, first, policy, spent; cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, policy; }"
+               ::"r"((to & ALL_ADDRESSES) + offset), "l"(from), "r"(valid ? 16 : 0), "r"(int(is_spent)) : "memory");
+#else
+  copy_async(to + offset, from, valid);
+#endif
+}
+
 INLINE void commit_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");

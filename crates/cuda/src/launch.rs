@@ -132,6 +132,8 @@ pub enum Pointer {
     TensorMap(Place, Box<TensorMapPlan>),
     /// The prelude's `Check`: where to report a fault, and the step's number.
     Check,
+    /// The prelude's `Sweep`.
+    Sweep,
     /// Counters that are zero between kernels.
     Counters,
 }

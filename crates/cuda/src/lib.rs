@@ -14,6 +14,7 @@ mod plan;
 mod runtime;
 mod select;
 mod step;
+mod sweep;
 mod variants;
 
 pub use backend::Cuda;

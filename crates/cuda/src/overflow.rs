@@ -16,8 +16,9 @@ pub fn watched_steps(schedule: &Schedule<Kernel>) -> Vec<bool> {
         let result = step.sink.destination.buffer;
         let stays_inside =
             matches!(result, Buffer::Working(index) if schedule.storage.working[index].home == Home::Arena);
-        let rounds_earlier =
-            step.sink.expression.terms.iter().any(|(term, _)| matches!(term, Term::Apply(Function::Cast, _)));
+        let is_gated = matches!(&step.work, Kernel::Gemm(gemm) if gemm.gated_pixels.is_some());
+        let casts = |(term, _): &(Term, DType)| matches!(term, Term::Apply(Function::Cast, _));
+        let rounds_earlier = is_gated || step.sink.expression.terms.iter().any(casts);
         let is_left_to_readers =
             is_layer(step) && stays_inside && !rounds_earlier && is_noticed_later.get(&result) == Some(&true);
         *is_watched = !(step.fills_constant() || is_left_to_readers || only_moves_or_averages(step));

@@ -11,8 +11,11 @@ use umiak_ir::{DType, Op, Window};
 use umiak_schedule::{Size, Sizes, Task, View, pads};
 
 use crate::loops::ResidentLoop;
-pub use gemm::{BackToBack, Epilogue, Gemm, GemmShape, Packing, Patches, Pixel, Staging, Tma, dividing_slab};
-pub use separable::{FirstLayer, Fragments, Separable, SmallLayer};
+pub use gemm::{
+    BackToBack, Bottleneck, Epilogue, Gemm, GemmShape, Packing, Patches, Pixel, Staging, Tma, TmaEpilogue,
+    dividing_slab,
+};
+pub use separable::{FirstLayer, Fragments, Separable, SmallLayer, Stem};
 
 /// What kernels are made for.
 #[derive(Clone, Copy, Debug)]
@@ -53,10 +56,15 @@ pub enum Kernel {
     /// The first GEMM's input and filters, its epilogue, and the second's filters. If the first result is stored, it is
     /// in `others`.
     BackToBack(Box<BackToBack>),
+    /// The input and the inner filters. Each further layer adds the epilogue of the one before it, and its own filters.
+    /// With a narrowing layer, the wide result is in `others`.
+    Bottleneck(Box<Bottleneck>),
     /// The images, and filters that are packed as fragments.
     FirstLayer(FirstLayer),
     /// The same, for a 1x1 convolution. Each lane loads `run` neighbouring channels.
     Direct { channels: usize, run: usize },
+    /// The images, packed filters, and the convolution's epilogue.
+    Stem(Stem),
     /// `[image, y, x, channel]`, and the filters with their channels innermost. `lanes` is the widest vector.
     Depthwise { plane: Plane, lanes: usize, on_tensor_cores: Option<Separable>, has_one_order: bool },
     /// See [`Separable`].
@@ -138,7 +146,17 @@ pub fn multiply_adds(step: &Step, sizes: &Sizes) -> u64 {
                 [layers.first.shape.rows, layers.first.shape.cols].map(|size| sizes.extent(size));
             rows * cols * (sizes.extent(layers.first.products_per_result) + layers.second_cols)
         }
+        Kernel::Bottleneck(layers) => {
+            let (first, [inner, wide, narrow]) = (&layers.inner, layers.cols);
+            sizes.extent(first.shape.rows)
+                * (inner * sizes.extent(first.products_per_result) + wide * (inner + narrow))
+        }
         Kernel::FirstLayer(layer) => results * SmallLayer::First(*layer).depth(),
+        Kernel::Stem(Stem { layer, pooling }) => {
+            let [convolved, pooled] =
+                [layer.plane.out, pooling.out].map(|out| sizes.extents(&out).iter().product::<usize>());
+            results / pooled * convolved * SmallLayer::First(*layer).depth()
+        }
         Kernel::Direct { channels, .. } => results * channels,
         Kernel::Separable(layer) => layer.multiply_adds(sizes),
         Kernel::Attention(attention) => {
@@ -175,7 +193,13 @@ impl fmt::Display for Kernel {
             Self::BackToBack(layers) => {
                 write!(f, "GEMM {}x{} + GEMM 1x1", layers.first.plane.kernel[0], layers.first.plane.kernel[1])
             }
+            Self::Bottleneck(layers) => {
+                let [height, width] = layers.inner.plane.kernel;
+                let narrowing = if layers.narrowing.is_some() { " + GEMM 1x1" } else { "" };
+                write!(f, "GEMM {height}x{width} + GEMM 1x1{narrowing}")
+            }
             Self::FirstLayer(_) => f.write_str("First layer"),
+            Self::Stem(_) => f.write_str("First layer + MaxPool"),
             Self::Direct { .. } => f.write_str("Direct GEMM"),
             Self::Separable(layer) => layer.fmt(f),
             Self::Attention(_) => f.write_str("Attention"),

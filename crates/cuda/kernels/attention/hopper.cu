@@ -38,7 +38,7 @@ template <int ROWS> INLINE void fetch(const Params& p, Head head, Role role, int
 // Queries come with their first keys.
 INLINE void fetch_tile(const Params& p, const Cursor& at) {
   if (at.job >= p.jobs) return;
-  Job job(p, at.job);
+  Job job(p, p.sweep.at(at.job, p.jobs));
   arrive_expecting(at.barrier(KEY), TILE_BYTES + (at.first_key == 0 ? QUERY_BYTES : 0));
   if (at.first_key == 0) fetch<QUERIES>(p, job.head, QUERY, job.first_query, at.queries(), at.barrier(KEY));
   fetch<KEYS>(p, job.head, KEY, at.first_key, at.tile(KEY), at.barrier(KEY));
@@ -78,7 +78,7 @@ extern "C" __global__ void __launch_bounds__(128 * WARPGROUPS, BLOCKS_PER_SM) KE
   bool fetches = threadIdx.x == 128 * WARPGROUPS - 32;
   if (fetches) {
     UNROLL for (int i = 0; i < 4; i++) init_barrier(at.barrier(KEY) + i * 8, 1);
-    publish_barriers();
+    publish_shared_memory();
     for (const TensorMap& map : p.maps) prefetch_map(map);
   }
   await_inputs();
@@ -89,7 +89,7 @@ extern "C" __global__ void __launch_bounds__(128 * WARPGROUPS, BLOCKS_PER_SM) KE
   __syncthreads();
 
   while (at.job < p.jobs) {
-    Job job(p, at.job);
+    Job job(p, p.sweep.at(at.job, p.jobs));
     int first_query = job.first_query + threadIdx.x / 32 * 16;
     Mask mask(p, job.head, first_query);
     Softmax softmax;

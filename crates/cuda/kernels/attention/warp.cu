@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_consta
   Element* keys = queries + QUERIES * PITCH;
   Element* values = keys + KEYS * PITCH;
   release_next_kernel();
-  u32 index = blockIdx.x;
+  u32 index = p.sweep.block();
   int first_query = p.query_tiles.take(index) * QUERIES, warp_query = threadIdx.x / 32 * 16;
   Head head(p, index);
   Mask mask(p, head, first_query + warp_query);

@@ -1,5 +1,5 @@
-// The implicit GEMM of gemm_warp.cu, for Hopper. Each warpgroup finishes its rows straight from its registers, while
-// the ring of pipeline.cuh already fills with the block's next tile.
+// The implicit GEMM of gemm_warp.cu, for Hopper. Each warpgroup finishes its rows, straight from its registers or
+// through tma_epilogue.cuh, while the ring of pipeline.cuh already fills with the block's next tile.
 //
 // The blocks of a cluster (blockIdx.y) can work together in one of two ways:
 // - With SPLITS > 1, they share one tile's depth and add up their sums through each other's shared memory. That
@@ -11,6 +11,11 @@
 // of the registers that the products and the addresses leave.
 constexpr int FITTING = (REGISTERS - PRODUCT_REGISTERS - 24 - int(sizeof(Output::Columns)) / 4) / int(sizeof(Output) + 1);
 constexpr int AHEAD = FITTING < 1 ? 1 : FITTING < GROUPS ? FITTING : GROUPS;
+
+// A block's share of it.
+struct Depth {
+  int first_slab, end_slab;
+};
 
 // The input is split in registers. The filters come whole, which counts as their high parts, and then as their low parts.
 template <class T> INLINE void multiply_split_tile(Stages& ring, int slabs, T (&sums)[TILE_N / 8][4]) {
@@ -43,6 +48,38 @@ template <class T> INLINE void multiply_split_tile(Stages& ring, int slabs, T (&
   }
 }
 
+template <class T> INLINE void multiply_gated_tile(const Params& p, const Tile& tile, Stages& ring, Depth depth, T (&sums)[TILE_N / 8][4]) {
+  int lane = threadIdx.x % 32, row = threadIdx.x / 32 * 16 + lane % 16;
+  Gate<STEPS> gate;
+  gate.place(p, tile.own_row(0));
+  gate.load(p, depth.first_slab * SLAB_ELEMENTS);
+  u32 overflow = 0;
+  UNROLL for (int i = 0; i < TILE_N / 2; i++) sums[i / 4][i % 4] = 0;
+  _Pragma("unroll 1") for (int slab = depth.first_slab; slab < depth.end_slab; ring.advance()) {
+    ring.await_filled();
+    u32 input[STEPS][4];
+    UNROLL for (int k = 0; k < STEPS; k++)
+      load_fragments(input[k], ring.data() + swizzled_offset<SLAB>(row * SLAB + k * 32 + lane / 16 * 16));
+    UNROLL for (int k = 0; k < STEPS; k++) overflow |= gate.apply(k, input[k]);
+    u64 filters = describe_operand<SLAB>(ring.data() + INPUT_BYTES);
+    pin(input), pin(sums);
+    begin_products();
+    UNROLL for (int k = 0; k < STEPS; k++) multiply_async(sums, input[k], filters + 2 * k, true);
+    commit_products();
+    gate.load(p, ++slab * SLAB_ELEMENTS);
+    await_products<0>();
+    pin(sums);
+    report_drained(ring.drained());
+  }
+  p.check.note_overflow(overflow);
+}
+
+template <class T> INLINE void multiply(const Params& p, const Tile& tile, Stages& ring, Depth depth, T (&sums)[TILE_N / 8][4]) {
+  if constexpr (SPLITS_OPERANDS) multiply_split_tile(ring, depth.end_slab - depth.first_slab, sums);
+  else if constexpr (IS_GATED) multiply_gated_tile(p, tile, ring, depth, sums);
+  else multiply_tile(ring, depth.end_slab - depth.first_slab, sums);
+}
+
 // A piece is what one warp holds of eight rows and 32 columns. Pieces are dealt out over the cluster.
 INLINE int piece_index(int group, int half_index) { return (group * 2 + half_index) * WARPS + threadIdx.x / 32; }
 INLINE bool owns(int group, int half_index) { return piece_index(group, half_index) % SPLITS == blockIdx.y; }
@@ -71,14 +108,13 @@ INLINE void add_across_cluster(Sums& sums, uint4* exchange) {
   }
 }
 
-INLINE void consume(const Params& p, Stages ring, int slabs, uint4* exchange) {
+INLINE void consume_directly(const Params& p, Stages ring, Depth depth, uint4* exchange) {
   await_inputs();
   int lane = threadIdx.x % 32;
   Sums sums = {};
   for (u32 tile_index = first_tile(p); tile_index < p.tiles; tile_index = next_tile(p, tile_index)) {
     Tile tile(p, tile_index);
-    int first_col = tile.col + lane % 4 * 8, batch_col = tile.batch * p.cols;
-    int first_row = tile.row + threadIdx.x / 32 * 16 + lane / 4;
+    int first_row = tile.own_row(0), first_col = tile.col + lane % 4 * 8, batch_col = tile.batch * p.cols;
     // Loads beyond the edge are clamped rather than skipped, so that they need no branches.
     auto clamped_col = [&](int group) { return batch_col + min(first_col + group * 32, (p.cols - 1) & ~7); };
     Output::Columns columns;
@@ -90,8 +126,7 @@ INLINE void consume(const Params& p, Stages ring, int slabs, uint4* exchange) {
     columns.load(p, clamped_col(0));
     UNROLL for (int group = 0; group < AHEAD; group++) load_operands(group);
 
-    if constexpr (SPLITS_OPERANDS) multiply_split_tile(ring, slabs, sums);
-    else multiply_tile(ring, slabs, sums);
+    multiply(p, tile, ring, depth, sums);
     if (SPLITS > 1) add_across_cluster(sums, exchange);
 
     u32 overflow = 0;
@@ -110,6 +145,28 @@ INLINE void consume(const Params& p, Stages ring, int slabs, uint4* exchange) {
   }
 }
 
+// As a template, so that the branch not taken need not compile.
+template <class Epilogue, class P> INLINE void consume(const P& p, Stages ring, Depth depth, u8* memory) {
+  if constexpr (HAS_TMA_EPILOGUE) {
+    TmaEpilogue<Epilogue, TILE_N, HAS_RESIDUAL> epilogue(memory);
+    int warp = uniform_warp();
+    await_inputs();
+    epilogue.begin(p, Tile(p, first_tile(p)).corner(warp));
+    Sums sums = {};
+    u32 overflow = 0;
+    for (u32 index = first_tile(p); index < p.tiles;) {
+      multiply(p, Tile(p, index), ring, depth, sums);
+      Tile tile(p, index), next(p, index = next_tile(p, index));
+      overflow |= epilogue.finish(p, tile.corner(warp), {tile.own_row(0) < p.rows, tile.own_row(1) < p.rows}, index < p.tiles,
+                                  next.corner(warp), sums, [](int, int, const auto&) {});
+    }
+    p.check.note_overflow(overflow);
+    epilogue.end();
+  } else {
+    consume_directly(p, ring, depth, reinterpret_cast<uint4*>(memory));
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) u8 shared[];
   release_next_kernel();
@@ -123,7 +180,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(cons
   int split = SPLITS > 1 ? blockIdx.y : 0, first_slab = p.slabs * split / SPLITS, end_slab = p.slabs * (split + 1) / SPLITS;
   if (uniform_warp() < WARPS) {
     if constexpr (TRADES_REGISTERS) raise_registers<REGISTERS>();
-    consume(p, ring, end_slab - first_slab, reinterpret_cast<uint4*>(after_stages + RING_BARRIER_BYTES));
+    consume<Output>(p, ring, {first_slab, end_slab}, after_stages + RING_BARRIER_BYTES);
   } else {
     if constexpr (TRADES_REGISTERS) lower_registers<FEEDER_REGISTERS>();
     if (threadIdx.x == WARPS * 32) feed(p, ring, first_slab, end_slab);

@@ -19,6 +19,7 @@ struct Tile {
   INLINE Tile(const Params& p, u32 index) {
     col = p.tiles_n.take(index) * TILE_N;
     batch = p.batches.take(index);
+    index = p.sweep.at(index, p.tiles_down);
     x = p.tiles_x.take(index) * 8 * WARPGROUPS;
     y = p.tiles_y.take(index) * 8 * SQUARES;
     image = index;
@@ -95,7 +96,7 @@ INLINE void consume(const Params& p, Patches patches, Filters filters) {
     multiply_tile(p, patches, filters, sums);
     Tile tile(p, index);
     int batch_col = tile.batch * p.cols;
-    finish(p, sums, batch_col + tile.col, batch_col + p.cols, [&](int square, int row) {
+    finish_rows(p, sums, batch_col + tile.col, batch_col + p.cols, [&](int square, int row) {
       int y = tile.y + square * 8 + warp % 4 * 2 + row / 8, x = tile.x + warp / 4 * 8 + row % 8;
       return y < p.out_height && x < p.out_width ? (tile.image * p.out_height + y) * p.out_width + x : NO_ROW;
     });

@@ -19,8 +19,13 @@ struct Tile {
   INLINE Tile(const Params& p, u32 index) {
     col = p.tiles_n.take(index) * TILE_N;
     if (HAS_BATCHES) batch = p.batches.take(index);
+    index = p.sweep.at(index, (p.rows - 1u) / (TILE_M * PARTNERS) + 1);
     row = (IS_PAIRED ? 2 * index + blockIdx.y : index) * TILE_M;
   }
+
+  INLINE Corner<2> corner(int warp) const { return {row + warp * 16, col}; }
+  // The thread's upper or lower row.
+  INLINE int own_row(int half_index) const { return row + threadIdx.x / 32 * 16 + half_index * 8 + threadIdx.x % 32 / 4; }
 };
 
 // Tiles are numbered row by row. With TAKES_WHOLE_ROWS they are dealt out by rows, and otherwise one by one.
@@ -85,7 +90,8 @@ INLINE void feed(const Params& p, Stages ring, int first_slab, int end_slab) {
         if (!filters_stay) fetch_filters(p, ring, tile, slab);
       }
       int channel = tile.batch * p.channels.value + slab.channel;
-      if (IS_MATRIX) copy_tile(ring.data(), p.input_map, ring.filled(), channel, tile.row);
+      if (IS_MATRIX && p.sweep.spends_input) copy_spent_tile(ring.data(), p.input_map, ring.filled(), channel, tile.row);
+      else if (IS_MATRIX) copy_tile(ring.data(), p.input_map, ring.filled(), channel, tile.row);
       else copy_windows(ring.data(), p.input_map, ring.filled(), channel, x, y, image,
                         slab.x * p.dilation[1], slab.y * p.dilation[0]);
     }
@@ -101,18 +107,21 @@ INLINE void report_drained(u32 barrier) {
 }
 
 template <class T> INLINE void multiply_tile(Stages& ring, int slabs, T (&sums)[TILE_N / 8][4]) {
-  u32 in_use = 0;
-  _Pragma("unroll 1") for (int slab = 0; slab < slabs; slab++, ring.advance()) {
+  u32 in_use;
+  auto multiply_slab = [&](bool is_first) {
     ring.await_filled();
     u64 input = describe_operand<SLAB>(ring.data() + threadIdx.x / 128 * 64 * SLAB);
     u64 filters = describe_operand<SLAB>(ring.data() + INPUT_BYTES);
     begin_products();
-    UNROLL for (int k = 0; k < STEPS; k++) multiply_async(sums, input + 2 * k, filters + 2 * k, slab > 0 || k > 0);
+    UNROLL for (int k = 0; k < STEPS; k++) multiply_async(sums, input + 2 * k, filters + 2 * k, !is_first || k > 0);
     commit_products();
-    await_products<1>();
-    if (slab > 0) report_drained(in_use);
+    if (!is_first) await_products<1>(), report_drained(in_use);
     in_use = ring.drained();
-  }
+    ring.advance();
+  };
+  // With the first apart, the compiler sees that the last tile's sums are dead, and can finish them in place.
+  multiply_slab(true);
+  _Pragma("unroll 1") for (int slab = 1; slab < slabs; slab++) multiply_slab(false);
   await_products<0>();
   report_drained(in_use);
   pin(sums);

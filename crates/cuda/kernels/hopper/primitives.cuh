@@ -4,13 +4,19 @@ INLINE void init_barrier(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-INLINE void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Lets the copy engine see what this thread has written.
+INLINE void publish_shared_memory() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 INLINE void arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
 
+// The same place in the shared memory of another block of the cluster.
+INLINE u32 address_in_block(u32 rank, u32 address) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
 INLINE void arrive_in_block(int rank, u32 barrier) {
-  asm volatile("{ .reg .u32 remote; mapa.shared::cluster.u32 remote, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [remote]; }"
-               ::"r"(barrier), "r"(rank) : "memory");
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(rank, barrier)) : "memory");
 }
 
 INLINE void arrive_expecting(u32 barrier, int bytes) {
@@ -45,7 +51,7 @@ template <int STAGE_BYTES> struct Ring {
     if (threadIdx.x >= stages) return;
     init_barrier(filled() + threadIdx.x * 8, 1);
     init_barrier(drained() + threadIdx.x * 8, draining_warps);
-    publish_barriers();
+    publish_shared_memory();
   }
 };
 
@@ -62,6 +68,14 @@ INLINE void copy_tile(u32 to, const TensorMap& map, u32 barrier, int col, int ro
                ::"r"(to), "l"(&map), "r"(barrier), "r"(col), "r"(row) : "memory");
 }
 
+// The same for a tile that the L2 cache should give up first. Any policy slows a copy, so others have none.
+INLINE void copy_spent_tile(u32 to, const TensorMap& map, u32 barrier, int col, int row) {
+  asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+               " cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+               " [%0], [%1, {%3, %4}], [%2], policy; }"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(col), "r"(row) : "memory");
+}
+
 // The same, to this address in both blocks of a cluster.
 INLINE void copy_tile_to_pair(u32 to, const TensorMap& map, u32 barrier, int col, int row) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
@@ -75,6 +89,24 @@ INLINE void copy_box(u32 to, const TensorMap& map, u32 barrier, const int (&corn
                ::"r"(to), "l"(&map), "r"(barrier), "r"(corner[3]), "r"(corner[2]), "r"(corner[1]), "r"(corner[0]) : "memory");
 }
 
+INLINE void copy_box(u32 to, const TensorMap& map, u32 barrier, const int (&corner)[2]) { copy_tile(to, map, barrier, corner[1], corner[0]); }
+
+// The reverse. What lies beyond the tensor's edges is left out.
+INLINE void store_box(u32 from, const TensorMap& map, const int (&corner)[2]) {
+  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%1, {%2, %3}], [%0];"
+               ::"r"(from), "l"(&map), "r"(corner[1]), "r"(corner[0]) : "memory");
+}
+
+INLINE void store_box(u32 from, const TensorMap& map, const int (&corner)[4]) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
+               ::"r"(from), "l"(&map), "r"(corner[3]), "r"(corner[2]), "r"(corner[1]), "r"(corner[0]) : "memory");
+}
+
+INLINE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until this thread's stores have read their shared memory.
+INLINE void await_stores() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
 // Copies one tap (dy, dx) of successive windows, the first of which has its corner at (image, y, x).
 INLINE void copy_windows(u32 to, const TensorMap& map, u32 barrier, int channel, int x, int y, int image, int dx, int dy) {
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
@@ -86,9 +118,8 @@ INLINE void copy_windows(u32 to, const TensorMap& map, u32 barrier, int channel,
 INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 INLINE void store_in_block(int rank, u32 address, const uint4& x) {
-  asm volatile("{ .reg .u32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
-               " st.shared::cluster.v4.u32 [remote], {%2, %3, %4, %5}; }"
-               ::"r"(address), "r"(rank), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w) : "memory");
+  asm volatile("st.shared::cluster.v4.u32 [%0], {%1, %2, %3, %4};"
+               ::"r"(address_in_block(rank, address)), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w) : "memory");
 }
 
 // Describes rows of ROW_BYTES bytes in shared memory, swizzled as the copy engine writes them. They come in eights,

@@ -9,8 +9,8 @@ struct Source {
 
   INLINE void request(const Params& p, const Tile& tile, u32 channel) {
     requested ^= PATCH_BYTES;
-    fetch_patch<OCTETS, PATCH_ROW_BYTES>(p.x, tile.image, tile.top(p), tile.left(p), channel, shared_address(patches) + requested,
-                                         [](u32 x, u32 octet) { return patch_offset(0, x, octet); });
+    fetch_patch<OCTETS, PATCH_ROW_BYTES, true>(p, tile.image, tile.top(p), tile.left(p), channel, shared_address(patches) + requested,
+                                               [](u32 x, u32 octet) { return patch_offset(0, x, octet); });
   }
 
   INLINE void begin(const Params&, const Tile&, u32&) {}

@@ -19,10 +19,9 @@ INLINE u32 patch_offset(u32 y, u32 x, u32 octet) {
   return y * PATCH_ROW_BYTES + place * PIXEL_BYTES + (octet ^ place / (8 / OCTETS) % OCTETS) * 16;
 }
 
-struct Tile {
-  int image, y, x;
+struct Tile : ImageTile<TILE_H, TILE_W> {
+  using ImageTile::ImageTile;
 
-  INLINE Tile(const Params& p, u32 index) { x = p.tiles_x.take(index) * TILE_W, y = p.tiles_y.take(index) * TILE_H, image = index; }
   // The corner of its patch.
   INLINE int top(const Params& p) const { return y * STRIDE[0] - p.before[0]; }
   INLINE int left(const Params& p) const { return x * STRIDE[1] - p.before[1]; }
@@ -42,9 +41,11 @@ struct Part {
 };
 
 // Starts copying VECTORS vectors of each pixel of a patch, with zeros beyond the tensor's edges. A thread keeps to one
-// column. `offset_of(x, vector)` is a place in the patch's first row.
-template <u32 VECTORS, u32 ROW_BYTES, class OffsetOf>
-INLINE void fetch_patch(const Tensor<Element, 4>& from, int image, int top, int left, u32 channel, u32 to, OffsetOf offset_of) {
+// column. `offset_of(x, vector)` is a place in the patch's first row. An expansion's input is too small to matter
+// to the L2 cache, so it is not streamed.
+template <u32 VECTORS, u32 ROW_BYTES, bool IS_STREAMED, class P, class OffsetOf>
+INLINE void fetch_patch(const P& p, int image, int top, int left, u32 channel, u32 to, OffsetOf offset_of) {
+  const Tensor<Element, 4>& from = p.x;
   constexpr u32 COLUMNS = SPAN_W * VECTORS, ROWS_PER_PASS = COLUMNS < THREADS ? THREADS / COLUMNS : 1;
   UNROLL for (u32 first = 0; first < COLUMNS; first += THREADS) {
     u32 item = first + threadIdx.x, y = item / COLUMNS, x = item % COLUMNS / VECTORS, vector = item % COLUMNS % VECTORS;
@@ -52,9 +53,12 @@ INLINE void fetch_patch(const Tensor<Element, 4>& from, int image, int top, int 
     const Element* source = from.at({image, top + int(y), left + int(x), 0}) + (channel + vector * 8);
     u32 target = to + y * ROW_BYTES + offset_of(x, vector);
     u32 height = u32(left + x) < from.size[2] && channel + vector * 8 < from.size[3] ? from.size[1] : 0;
-    UNROLL for (u32 down = 0; down < SPAN_H; down += ROWS_PER_PASS)
-      if (down + ROWS_PER_PASS <= SPAN_H || y + down < SPAN_H)
-        copy_async(target + down * ROW_BYTES, source + int(down) * from.stride[1], top + y + down < height);
+    UNROLL for (u32 down = 0; down < SPAN_H; down += ROWS_PER_PASS) {
+      if (down + ROWS_PER_PASS > SPAN_H && y + down >= SPAN_H) continue;
+      const Element* row = source + int(down) * from.stride[1];
+      if (IS_STREAMED) copy_streamed(target, down * ROW_BYTES, row, top + y + down < height, p.sweep.spends_input);
+      else copy_async(target + down * ROW_BYTES, row, top + y + down < height);
+    }
   }
 }
 

@@ -7,7 +7,8 @@ struct Image {
   u8* pixels;
 
   INLINE void request(const Params& p, int image, int top, int left) {
-    fetch_patch<2 * STEPS, SPAN_W * PITCH>(p.x, image, top, left, 0, shared_address(pixels), [](u32 x, u32 vector) { return x * PITCH + vector * 16; });
+    fetch_patch<2 * STEPS, SPAN_W * PITCH, false>(p, image, top, left, 0, shared_address(pixels),
+                                                  [](u32 x, u32 vector) { return x * PITCH + vector * 16; });
   }
 
   INLINE u32 receive(const Params&) {

@@ -24,6 +24,6 @@ struct Sink {
   }
 
   INLINE void end(const Params& p, const Tile& tile) {
-    finish(p, sums, first_col(), p.out_cols, [&](int m, int x) { return tile.row(p, first_row() + m, x); });
+    finish_rows(p, sums, first_col(), p.out_cols, [&](int m, int x) { return tile.row(p, first_row() + m, x); });
   }
 };

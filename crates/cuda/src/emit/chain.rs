@@ -1,11 +1,12 @@
 //! Generates a kernel's `Input` and `Output` types (see `prelude.cuh`) from expressions.
 
-use umiak_ir::{Activation, Binary, DType};
+use umiak_ir::{Binary, DType};
 use umiak_schedule::{Expression, Function, Term, widened};
 
 use super::emitter::{Emitter, line, stored_type};
 use super::functions;
 use super::matrix::{Matrix, Run};
+use super::shortcuts::{division_before_quantize, finishing_setter, relu_before_quantize};
 use crate::overflow::stays_in_range;
 
 /// How a kernel looks for FP16 results that are out of range.
@@ -41,17 +42,14 @@ impl Emitter {
         self.define(format_args!("typedef PieceByPiece<Piece, {width}, {lanes}> Output;"))
     }
 
-    /// Defines a type like `Output` for a layer that is not a kernel's last. It can store if the matrix has a destination.
+    /// Defines a type like `Output` that cannot store, for a layer whose results stay in its kernel or leave it by TMA.
     pub fn inner_epilogue(&mut self, name: &'static str, matrix: &Matrix, lanes: usize) -> &mut Self {
-        if matrix.views.len() > matrix.expression.views().count() {
-            return self.define_output(name, name, matrix, lanes, RangeCheck::Fast);
-        }
         let members =
             Chain::new(self, name, matrix, lanes).finishing(matrix.expression.dtype(), RangeCheck::Fast);
         self.define(format_args!("struct {name} {{\n{members}}};"))
     }
 
-    /// The same without a destination, for sums that start as `Columns::bias`.
+    /// The same, for sums that start as `Columns::bias`.
     pub fn biased_epilogue(&mut self, name: &'static str, matrix: &Matrix, lanes: usize) -> &mut Self {
         let mut chain = Chain::new(self, name, matrix, lanes);
         let reads_head =
@@ -99,24 +97,6 @@ pub fn computing_terms(expression: &Expression) -> &[(Term, DType)] {
     &expression.terms[..expression.terms.len() - if expression.is_displaced() { 2 } else { 0 }]
 }
 
-/// The `Pack` method that does the last of these terms while it packs the lanes, if there is one.
-fn finishing_setter(terms: &[(Term, DType)], lanes: usize, check: RangeCheck) -> Option<String> {
-    let [earlier @ .., (Term::Apply(function, operands), dtype)] = terms else { return None };
-    if operands[..] != [earlier.len() - 1] || terms[operands[0]].1 == DType::F64 {
-        return None;
-    }
-    // The exact check looks at the lanes before they are packed.
-    let rectifies = *dtype == DType::F16 && lanes.is_multiple_of(2) && check == RangeCheck::Fast;
-    match *function {
-        Function::Quantize if lanes.is_multiple_of(4) => Some("set_quantized(results)".into()),
-        Function::Activation(Activation::Relu) if rectifies => Some("set_rectified<false>(results)".into()),
-        Function::Activation(Activation::Clip { min: 0.0, max }) if rectifies && max > 0.0 => {
-            Some(format!("set_rectified<true>(results, __uint_as_float({:#x}))", max.to_bits()))
-        }
-        _ => None,
-    }
-}
-
 struct Chain<'a> {
     emitter: &'a mut Emitter,
     /// Starts the names of this chain's arguments.
@@ -125,6 +105,8 @@ struct Chain<'a> {
     lanes: usize,
     /// Whether the first operand has been added to the head already.
     has_added_bias: bool,
+    /// A ReLU that is left to the packing of the results.
+    postponed_relu: Option<usize>,
 }
 
 impl<'a> Chain<'a> {
@@ -134,7 +116,7 @@ impl<'a> Chain<'a> {
                 emitter.divisor(&format!("{prefix}_{name}{index}_extent"), run.extent);
             }
         }
-        Self { emitter, prefix, matrix, lanes, has_added_bias: false }
+        Self { emitter, prefix, matrix, lanes, has_added_bias: false, postponed_relu: None }
     }
 
     fn runs(&self) -> impl Iterator<Item = (String, &'a Run)> + use<'a> {
@@ -210,7 +192,8 @@ impl<'a> Chain<'a> {
 
     /// The members that hold the expression's operands, and the functions that load them.
     fn loads(&mut self) -> String {
-        let [mut column_members, mut column_loads, mut members, mut loads] = [const { String::new() }; 4];
+        let [mut column_members, mut column_loads, mut members, mut loads, mut visits] =
+            [const { String::new() }; 5];
         for (view, operand) in self.matrix.expression.views().enumerate() {
             let is_per_column = self.is_per_column(view);
             let (members, loads) = if is_per_column {
@@ -227,6 +210,9 @@ impl<'a> Chain<'a> {
                 ),
             );
             *loads += &self.access(view, &format!("operand{view}"), ["load", "gather"]);
+            if !is_per_column {
+                visits += &format!(" visit(operand{view});");
+            }
         }
         let coordinates = self.coordinates();
         let bias = if self.has_added_bias { self.loaded(1).replace("columns.", "") } else { "0".into() };
@@ -234,7 +220,8 @@ impl<'a> Chain<'a> {
             "  struct Columns {{\n{column_members}  INLINE float bias(int i) const {{ return {bias}; }}
   INLINE void load(const Params& p, u32 col) {{
     u32 row = 0;\n{coordinates}{column_loads}  }}\n  }};\n{members}\
-  INLINE void load(const Params& p, u32 row, u32 col) {{\n{coordinates}{loads}  }}\n"
+  INLINE void load(const Params& p, u32 row, u32 col) {{\n{coordinates}{loads}  }}
+  template <class Visit> INLINE void for_each_operand(Visit visit) {{{visits} }}\n"
         )
     }
 
@@ -242,6 +229,7 @@ impl<'a> Chain<'a> {
     fn finishing(&mut self, stored: DType, check: RangeCheck) -> String {
         let (all_terms, lanes) = (computing_terms(&self.matrix.expression), self.lanes);
         let setter = finishing_setter(all_terms, lanes, check);
+        self.postponed_relu = setter.as_ref().and(relu_before_quantize(all_terms));
         let terms = &all_terms[..all_terms.len() - usize::from(setter.is_some())];
         let may_overflow = self.emitter.checks_overflow
             && stored == DType::F16
@@ -274,10 +262,17 @@ impl<'a> Chain<'a> {
     /// A loop over the lanes that leaves the last term in the array `results`.
     fn terms(&mut self, terms: &[(Term, DType)], results: &str) -> String {
         let mut code = format!("    UNROLL for (int i = 0; i < {}; i++) {{\n", self.lanes);
+        let division = division_before_quantize(computing_terms(&self.matrix.expression));
         for (index, (term, dtype)) in terms.iter().enumerate() {
             let value = match term {
                 Term::Head => "head[i]".into(),
                 Term::Apply(..) if index == 2 && self.has_added_bias => "t0".into(),
+                Term::Apply(_, operands) if self.postponed_relu == Some(index) => format!("t{}", operands[0]),
+                Term::Apply(_, operands) if division.is_some_and(|(at, _)| at == index) => {
+                    let reciprocal = format!("{}_reciprocal", self.prefix);
+                    self.emitter.float(&reciprocal, division.map_or(0.0, |(_, step)| step.recip()));
+                    format!("steps_in(t{}, t{}, p.{reciprocal})", operands[0], operands[1])
+                }
                 Term::Load(_) => self.loaded(index),
                 Term::Reshaped(_) => unreachable!("a matrix has plain loads only"),
                 Term::Apply(Function::Cast, operands)

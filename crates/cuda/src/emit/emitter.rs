@@ -197,6 +197,7 @@ impl Emitter {
     }
 
     pub fn finish(mut self, name: &'static str, templates: &'static [&'static str], grid: Grid) -> Launch {
+        self.field("Sweep sweep", 4).add_pointer(Pointer::Sweep, 8);
         self.field("Check check", 8).add_pointer(Pointer::Check, 16);
         let Self { declarations, fields, definitions, mut params, numbers, pointers, .. } = self;
         // The driver reads the struct's trailing padding too.

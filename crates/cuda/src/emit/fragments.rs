@@ -6,10 +6,11 @@ use umiak_schedule::{Expression, Operand, Size, product};
 
 use super::chain::RangeCheck;
 use super::emitter::{BLOCK, Emitter, templates};
+use super::gemm::declare_factors;
 use super::matrix::Matrix;
 use crate::launch::{Grid, Launch};
 use crate::overflow::stays_in_range;
-use crate::step::{FirstLayer, Fragments, Step};
+use crate::step::{FirstLayer, Fragments, Stem, Step};
 
 const WARPS: usize = 4;
 
@@ -18,8 +19,8 @@ fn declare_input_check(e: &mut Emitter, source: &Expression) {
     e.flag("CHECKS_INPUT", e.checks_overflow && may_overflow);
 }
 
-/// What `kernels/image.cuh` needs to read these images.
-pub fn declare_image(e: &mut Emitter, images: &Operand, layer: &FirstLayer) {
+/// What `kernels/image.cuh` needs to read these images, with so many taps in each row of a window.
+pub fn declare_image(e: &mut Emitter, images: &Operand, layer: &FirstLayer, taps: usize) {
     let (source, shape) = (images.source(), images.shape());
     // An image is one row, counted as it is stored, so that finding an element takes no division.
     let channels_are_last = source.views().any(|view| !view.is_broadcast() && view.strides[1].is(1));
@@ -29,7 +30,9 @@ pub fn declare_image(e: &mut Emitter, images: &Operand, layer: &FirstLayer) {
         ([1, 2, 3], [shape[2] * shape[3], shape[3], 1.into()])
     };
     declare_input_check(e, &source);
-    e.constant("IMAGE_CHANNELS", layer.channels).constants("IMAGE_WINDOW", &layer.plane.kernel);
+    e.constant("IMAGE_TAPS", taps)
+        .constant("IMAGE_CHANNELS", layer.channels)
+        .constants("IMAGE_WINDOW", &layer.plane.kernel);
     e.constants("IMAGE_STRIDE", &layer.plane.strides).ints("image_before", &layer.plane.before);
     e.ints("image_size", &shape[2..]).ints("image_steps", &steps);
     e.input(&Matrix::input(source, &shape, &[0], &cols), 1);
@@ -50,7 +53,7 @@ pub fn first_layer(mut e: Emitter, step: &Step, layer: &FirstLayer, gpu: Propert
     let (out, images) = (layer.plane.out, step.sink.destination.shape[0]);
     let [tiles_y, tiles_x] = [0, 1].map(|axis| out[axis].div_ceil(TILE[axis]));
     let tiles = images * tiles_y * tiles_x;
-    declare_image(&mut e, &step.operands[0], layer);
+    declare_image(&mut e, &step.operands[0], layer, FirstLayer::SIDE);
     e.constant("SPAN_H", TILE[0]).constant("SPAN_W", TILE[1]);
     e.constant("THREADS", 32 * WARPS).constant("BLOCKS_PER_SM", residents);
     e.int("tiles", tiles).divisor("tiles_y", tiles_y).divisor("tiles_x", tiles_x);
@@ -58,6 +61,32 @@ pub fn first_layer(mut e: Emitter, step: &Step, layer: &FirstLayer, gpu: Propert
     let templates =
         templates!("tensor_core.cuh", "finish.cuh", "fragments.cuh", "image.cuh", "first_layer.cu");
     e.finish("first_layer", templates, Grid::new(tiles.min(residents * gpu.multiprocessors), 32 * WARPS))
+}
+
+pub fn stem(mut e: Emitter, step: &Step, Stem { layer, pooling }: &Stem, gpu: Properties) -> Launch {
+    /// In pooled pixels: two strips of seven.
+    const TILE_WIDTH: usize = 14;
+    /// The filters and the next tile's pixels take all of a thread's registers.
+    const RESIDENTS: usize = 2;
+    let (filters, epilogue) = (step.operands[1].view(), &step.operands[2]);
+    // Two warps share a strip, by its filters or else by its rows.
+    let (warps_down, rows) = if filters.shape[1].is(64) { (1, 7) } else { (2, 4) };
+    let tile = [warps_down * rows, TILE_WIDTH];
+    let [tiles_y, tiles_x] = [0, 1].map(|axis| pooling.out[axis].div_ceil(tile[axis]));
+    let tiles = step.sink.destination.shape[0] * tiles_y * tiles_x;
+
+    declare_factors(&mut e, filters.dtype);
+    e.pointer("filters", filters).constant("ROWS", rows).constant("WARPS_DOWN", warps_down);
+    e.constant("SPAN_H", 2 * tile[0] + 1).constant("SPAN_W", 2 * tile[1] + 1);
+    e.constant("THREADS", 32 * WARPS).constant("BLOCKS_PER_SM", RESIDENTS);
+    e.int("tiles", tiles).divisor("tiles_y", tiles_y).divisor("tiles_x", tiles_x);
+    e.ints("convolved_size", &layer.plane.out).ints("pool_before", &pooling.before);
+    e.int("out_height", pooling.out[0]).int("out_width", pooling.out[1]);
+    declare_image(&mut e, &step.operands[0], layer, Stem::TAPS);
+    e.inner_epilogue("Convolved", &Matrix::input(epilogue.source(), &epilogue.shape(), &[0, 2, 3], &[1]), 8);
+    e.output(&Matrix::by_last_axis(&step.sink, &step.order), 8, RangeCheck::Fast);
+    let templates = templates!("tensor_core.cuh", "finish.cuh", "image.cuh", "stem.cu");
+    e.finish("stem", templates, Grid::new(tiles.min(RESIDENTS * gpu.multiprocessors), 32 * WARPS))
 }
 
 pub fn direct(mut e: Emitter, step: &Step, channels: usize, run: usize) -> Launch {

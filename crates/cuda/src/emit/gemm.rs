@@ -10,11 +10,15 @@ use crate::launch::{Grid, Launch};
 use crate::step::{Gemm, Packing, Pixel, Staging, Step, alignment};
 use crate::variants::warp;
 
+/// The types that tensor cores multiply and add in.
+pub fn declare_factors(e: &mut Emitter, dtype: DType) {
+    e.alias("Element", dtype).alias("Sum", if dtype == DType::I8 { DType::I32 } else { DType::F32 });
+}
+
 /// What all of them start with. The first `row_axes` of the step's order count the rows of its result.
 pub fn declare(e: &mut Emitter, step: &Step, gemm: &Gemm, row_axes: usize) {
     let (filters, (rows, cols)) = (step.operands[1].view(), step.order.split_at(row_axes));
-    e.alias("Element", gemm.dtype)
-        .alias("Sum", if gemm.dtype == DType::I8 { DType::I32 } else { DType::F32 });
+    declare_factors(e, gemm.dtype);
     e.int("cols", gemm.shape.cols).int("packed_cols", filters.shape[1]);
     e.int("filters_are_constant", filters.is_constant()).ints("padding", &gemm.plane.before);
     e.output(&Matrix::output(&step.sink, rows, cols), 8, RangeCheck::Fast);
@@ -29,6 +33,16 @@ pub fn declare_windows(e: &mut Emitter, gemm: &Gemm) {
     e.divisor("channels", gemm.shape.channels).divisor("filter_width", plane.kernel[1]);
 }
 
+/// What `kernels/gate.cuh` needs.
+pub fn declare_gate(e: &mut Emitter, step: &Step, gemm: &Gemm) {
+    let checks_input = e.checks_overflow && gemm.dtype == DType::F16;
+    e.flag("IS_GATED", gemm.gated_pixels.is_some()).flag("CHECKS_INPUT", checks_input);
+    if let Some(pixels) = gemm.gated_pixels {
+        let gate = step.operands[2].view();
+        e.pointer("gate", gate).int("gate_stride", gate.strides[0]).divisor("gated_pixels", pixels);
+    }
+}
+
 pub fn warps(mut e: Emitter, step: &Step, gemm: &Gemm, tiling: warp::Tiling, gpu: Properties) -> Launch {
     let (input, filters) = (step.operands[0].view(), step.operands[1].view());
     let (shape, [tile_rows, tile_cols]) = (gemm.shape, tiling.tile);
@@ -36,6 +50,7 @@ pub fn warps(mut e: Emitter, step: &Step, gemm: &Gemm, tiling: warp::Tiling, gpu
         if gemm.batches_are_columns { (0.into(), shape.cols) } else { (shape.rows, 0.into()) };
     declare(&mut e, step, gemm, gemm.row_axes);
     declare_windows(&mut e, gemm);
+    declare_gate(&mut e, step, gemm);
     e.flag("SPLITS_OPERANDS", gemm.dtype == DType::F32 && gpu.has_fast_tf32());
     e.constant("TILE_M", tile_rows).constant("TILE_N", tile_cols);
     e.constant("SLAB", warp::SLAB).constant("STAGES", warp::STAGES);
@@ -52,7 +67,11 @@ pub fn warps(mut e: Emitter, step: &Step, gemm: &Gemm, tiling: warp::Tiling, gpu
         shared_bytes: stages * ((tile_rows + tile_cols) * warp::SLAB),
         clustered: false,
     };
-    e.finish("gemm_warp", templates!("tensor_core.cuh", "tf32.cuh", "finish.cuh", "gemm_warp.cu"), grid)
+    e.finish(
+        "gemm_warp",
+        templates!("tensor_core.cuh", "tf32.cuh", "finish.cuh", "gate.cuh", "gemm_warp.cu"),
+        grid,
+    )
 }
 
 pub fn low_parts(mut e: Emitter, step: &Step) -> Launch {

@@ -2,15 +2,17 @@
 
 use umiak_gpu::Properties;
 use umiak_ir::Result;
-use umiak_schedule::{Operand, Sink, Size, View};
+use umiak_schedule::{Operand, Size, View};
 
 use super::emitter::{Emitter, templates};
-use super::gemm::{declare, declare_windows};
-use super::matrix::Matrix;
+use super::gemm::{declare, declare_gate, declare_windows};
 use super::wgmma::{self, Factors};
 use crate::launch::{Grid, Launch, TensorMapPlan};
-use crate::step::{BackToBack, Gemm, Step, dividing_slab};
-use crate::variants::{GemmSize, back_to_back, hopper, patch};
+use crate::step::{Gemm, Step, TmaEpilogue, dividing_slab};
+use crate::variants::{GemmSize, hopper, patch};
+
+/// The rows of a tile that one warp finishes.
+pub const WARP_ROWS: usize = 16;
 
 /// The input with the channels of all batches, which TMA only gets if they are groups.
 fn whole_input(step: &Step, gemm: &Gemm) -> View {
@@ -18,14 +20,14 @@ fn whole_input(step: &Step, gemm: &Gemm) -> View {
 }
 
 /// Packed filters as one matrix.
-fn filter_map(filters: &View, tile_rows: usize, slab_bytes: usize) -> TensorMapPlan {
+pub fn filter_map(filters: &View, tile_rows: usize, slab_bytes: usize) -> TensorMapPlan {
     let matrix = filters
         .with_axes(vec![filters.shape[0] * filters.shape[1], filters.shape[2]], filters.strides[1..].into());
     TensorMapPlan::tiles(matrix, &[tile_rows], slab_bytes)
 }
 
 /// What `kernels/hopper/pipeline.cuh` needs, except for what depends on the input's size.
-fn declare_pipeline(e: &mut Emitter, step: &Step, gemm: &Gemm, tiling: hopper::Tiling) {
+pub fn declare_pipeline(e: &mut Emitter, step: &Step, gemm: &Gemm, tiling: hopper::Tiling) {
     let tma = gemm.tma.expect("only then is this variant offered");
     declare_windows(e, gemm);
     e.constant("WARPGROUPS", tiling.warpgroups)
@@ -33,7 +35,8 @@ fn declare_pipeline(e: &mut Emitter, step: &Step, gemm: &Gemm, tiling: hopper::T
         .constant("SLAB", tma.slab_bytes);
     e.flag("IS_PAIRED", tiling.is_paired).flag("SPLITS_OPERANDS", tiling.splits_operands);
     e.flag("HAS_BATCHES", !gemm.shape.batches.is(1)).constant("FEEDER_REGISTERS", hopper::FEEDER_REGISTERS);
-    let factors = if tiling.splits_operands { Factors::Registers } else { Factors::Shared };
+    let factors =
+        if tiling.splits_operands || tiling.is_gated { Factors::Registers } else { Factors::Shared };
     e.declare(wgmma::definition(gemm.dtype, tiling.cols, factors));
 
     let input = whole_input(step, gemm);
@@ -51,6 +54,18 @@ fn declare_pipeline(e: &mut Emitter, step: &Step, gemm: &Gemm, tiling: hopper::T
     let map = |filters: &Operand| filter_map(filters.view(), fetched, tma.slab_bytes);
     e.tensor_maps("filter_maps", step.operands[1..=parts].iter().map(map).collect());
     e.divisor("tiles_n", gemm.shape.cols.div_ceil(tiling.cols)).divisor("batches", gemm.shape.batches);
+}
+
+/// What `kernels/hopper/tma_epilogue.cuh` needs, if it is used. A warp's part of a tile has these extents and columns.
+pub fn declare_tma_epilogue(e: &mut Emitter, epilogue: Option<&TmaEpilogue>, extents: &[usize], cols: usize) {
+    e.flag("HAS_RESIDUAL", epilogue.is_some_and(|epilogue| epilogue.residual.is_some()));
+    let Some(TmaEpilogue { result, residual }) = epilogue else { return };
+    let map =
+        |view: &View| TensorMapPlan::tiles(view.clone(), extents, dividing_slab(cols * view.dtype.size()));
+    e.int("result_cols", result.shape[result.rank() - 1]).tensor_map("result_map", map(result));
+    if let Some(residual) = residual {
+        e.tensor_map("residual_map", map(residual));
+    }
 }
 
 pub fn gemm(
@@ -82,6 +97,14 @@ pub fn gemm(
 
     declare(&mut e, step, gemm, gemm.row_axes);
     declare_pipeline(&mut e, step, gemm, tiling);
+    declare_gate(&mut e, step, gemm);
+    declare_tma_epilogue(
+        &mut e,
+        gemm.tma_epilogue.as_ref().filter(|_| tiling.has_tma_epilogue),
+        &[WARP_ROWS],
+        tiling.cols,
+    );
+    e.flag("HAS_TMA_EPILOGUE", tiling.has_tma_epilogue);
     e.constant("SPLITS", tiling.splits).flag("TAKES_WHOLE_ROWS", false);
     e.constant("THREADS", tiling.threads()).constant("BLOCKS_PER_SM", tiling.most_residents());
     e.constant("REGISTERS", tiling.registers()).constant("PRODUCT_REGISTERS", tiling.product_registers());
@@ -98,56 +121,13 @@ pub fn gemm(
         "tensor_core.cuh",
         "tf32.cuh",
         "finish.cuh",
+        "gate.cuh",
         "hopper/primitives.cuh",
+        "hopper/tma_epilogue.cuh",
         "hopper/pipeline.cuh",
         "hopper/gemm.cu"
     );
     Ok(e.finish("gemm_hopper", templates, grid))
-}
-
-pub fn back_to_back(
-    mut e: Emitter,
-    step: &Step,
-    layers: &BackToBack,
-    tiling: back_to_back::Tiling,
-    gpu: Properties,
-) -> Launch {
-    let (gemm, layout) =
-        (&layers.first, tiling.layout(layers, gpu).expect("only then is this variant offered"));
-    let (second_cols, rows_of_tiles) =
-        (layers.second_cols.next_multiple_of(32), gemm.shape.rows.div_ceil(tiling.rows()));
-    let second_slab = dividing_slab(tiling.cols * gemm.dtype.size());
-    declare(&mut e, step, gemm, layers.second_row_axes);
-    declare_pipeline(&mut e, step, gemm, hopper::Tiling::plain(tiling.warpgroups, tiling.cols));
-    e.flag("TAKES_WHOLE_ROWS", true)
-        .constant("THREADS", tiling.threads())
-        .constant("BLOCKS_PER_SM", tiling.residents);
-    e.constant("REGISTERS", tiling.registers()).flag("TRADES_REGISTERS", tiling.trades_registers());
-    e.int("tiles", rows_of_tiles * layout.tiles_across)
-        .int("stages", layout.stages)
-        .int("filters_stay", layout.filters_stay);
-    e.int("slabs", layout.slabs_per_tap * gemm.plane.taps()).divisor("slabs_per_tap", layout.slabs_per_tap);
-
-    e.constant("SECOND_COLS", second_cols)
-        .constant("SECOND_SLAB", second_slab)
-        .int("second_stages", layout.second_stages);
-    e.flag("SECOND_FILTERS_STAY", layout.second_filters_stay).flag("STORES_FIRST", layers.stores_first);
-    e.declare(wgmma::definition(gemm.dtype, second_cols, Factors::Registers));
-    e.tensor_map("second_map", filter_map(step.operands[3].view(), second_cols, second_slab));
-    let (epilogue, (rows, cols)) = (&step.operands[2], layers.first_order.split_at(gemm.row_axes));
-    let matrix = match step.others.first() {
-        Some(result) => {
-            Matrix::output(&Sink { expression: epilogue.source(), destination: result.clone() }, rows, cols)
-        }
-        None => Matrix::input(epilogue.source(), &epilogue.shape(), rows, cols),
-    };
-    e.inner_epilogue("First", &matrix, 8);
-
-    let blocks = rows_of_tiles.min(gpu.multiprocessors * tiling.residents);
-    let grid = Grid { shared_bytes: layout.shared_bytes.into(), ..Grid::new(blocks, tiling.threads()) };
-    let templates =
-        templates!("finish.cuh", "hopper/primitives.cuh", "hopper/pipeline.cuh", "hopper/back_to_back.cu");
-    e.finish("back_to_back", templates, grid)
 }
 
 pub fn patches(mut e: Emitter, step: &Step, gemm: &Gemm, tiling: patch::Tiling, gpu: Properties) -> Launch {
@@ -178,7 +158,7 @@ pub fn patches(mut e: Emitter, step: &Step, gemm: &Gemm, tiling: patch::Tiling, 
     e.int("patch_stages", layout.patch_stages).int("filter_stages", layout.filter_stages);
     e.int("channels", gemm.shape.channels).int("out_height", plane.out[0]).int("out_width", plane.out[1]);
     e.int("tiles", across * down).divisor("tiles_n", tiles_n).divisor("batches", gemm.shape.batches);
-    e.divisor("tiles_y", tiles_y).divisor("tiles_x", tiles_x);
+    e.int("tiles_down", down).divisor("tiles_y", tiles_y).divisor("tiles_x", tiles_x);
     let grid = Grid { shared_bytes: layout.shared_bytes.into(), ..Grid::new(blocks, 32 * tiling.warps()) };
     e.finish("gemm_patches", templates!("hopper/primitives.cuh", "finish.cuh", "hopper/patches.cu"), grid)
 }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod chain;
+mod chained;
 mod emitter;
 mod expectation;
 mod fragments;
@@ -18,6 +19,7 @@ mod resident;
 mod sampling;
 mod selection;
 mod separable;
+mod shortcuts;
 mod wgmma;
 
 use umiak_ir::{Op, Result};
@@ -34,7 +36,10 @@ pub fn emit(step: &Step, variant: Variant, target: Target) -> Result<Launch> {
         (Kernel::Gemm(gemm), Variant::Warps(tiling)) => gemm::warps(e, step, gemm, tiling, target.gpu),
         (Kernel::Gemm(gemm), Variant::Patches(tiling)) => hopper::patches(e, step, gemm, tiling, target.gpu),
         (Kernel::BackToBack(layers), Variant::BackToBack(tiling)) => {
-            hopper::back_to_back(e, step, layers, tiling, target.gpu)
+            chained::back_to_back(e, step, layers, tiling, target.gpu)
+        }
+        (Kernel::Bottleneck(layers), Variant::Bottleneck(tiling)) => {
+            chained::bottleneck(e, step, layers, tiling, target.gpu)
         }
         (Kernel::Depthwise { plane, .. }, Variant::Depthwise(tile)) => {
             layers::depthwise(e, step, plane, tile)
@@ -48,7 +53,14 @@ pub fn emit(step: &Step, variant: Variant, target: Target) -> Result<Launch> {
         }
         (Kernel::Attention(layer), Variant::Attention(tiling)) => attention::warps(e, step, layer, tiling),
         (Kernel::Attention(layer), _) => attention::single(e, step, layer),
-        (Kernel::Gemm(_) | Kernel::BackToBack(_) | Kernel::Depthwise { .. } | Kernel::Separable(_), _) => {
+        (
+            Kernel::Gemm(_)
+            | Kernel::BackToBack(_)
+            | Kernel::Bottleneck(_)
+            | Kernel::Depthwise { .. }
+            | Kernel::Separable(_),
+            _,
+        ) => {
             unreachable!("{variant:?} is no variant of {}", step.work)
         }
         (Kernel::Pointwise, _) => moves::pointwise(e, step),
@@ -57,6 +69,7 @@ pub fn emit(step: &Step, variant: Variant, target: Target) -> Result<Launch> {
         (Kernel::PackFilters(packing), _) => gemm::pack_filters(e, step, packing),
         (Kernel::LowParts, _) => gemm::low_parts(e, step),
         (Kernel::FirstLayer(layer), _) => fragments::first_layer(e, step, layer, target.gpu),
+        (Kernel::Stem(stem), _) => fragments::stem(e, step, stem, target.gpu),
         (&Kernel::Direct { channels, run }, _) => fragments::direct(e, step, channels, run),
         (Kernel::PackFragments(order), _) => fragments::pack(e, step, *order),
         (Kernel::SampleTaps { window, offset_groups }, _) => sampling::taps(e, step, window, *offset_groups),

@@ -9,7 +9,7 @@ use super::emitter::{Emitter, templates};
 use super::fragments::declare_image;
 use super::matrix::Matrix;
 use crate::launch::{Grid, Launch};
-use crate::step::{Separable, SmallLayer, Step};
+use crate::step::{FirstLayer, Separable, SmallLayer, Step};
 use crate::variants::separable::{Share, TILE_WIDTH, Tiling};
 
 /// The kernel with these files for its source and its sink.
@@ -108,7 +108,7 @@ fn declare_source(e: &mut Emitter, step: &Step, layer: &Separable) {
     e.constant("EXPAND_STEPS", layer.expansion.map_or(0, |expansion| expansion.steps()));
     e.pointer("expand_filters", step.operands[if layer.expansion.is_some() { 3 } else { 1 }].view());
     match &layer.expansion {
-        Some(SmallLayer::First(first)) => declare_image(e, &step.operands[0], first),
+        Some(SmallLayer::First(first)) => declare_image(e, &step.operands[0], first, FirstLayer::SIDE),
         _ => {
             e.tensor("x", step.operands[0].view());
         }

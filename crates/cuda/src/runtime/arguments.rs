@@ -6,6 +6,7 @@ use umiak_schedule::{Buffer, Sizes};
 
 use super::workspace::Workspace;
 use crate::launch::{Launch, Place, Pointer};
+use crate::sweep::Sweep;
 
 #[derive(PartialEq, Eq)]
 pub struct Arguments {
@@ -20,6 +21,7 @@ pub struct Site<'a> {
     pub address_of: &'a dyn Fn(Buffer, &Sizes) -> Address,
     /// What the step's kernel calls itself when it reports a fault.
     pub step_number: u64,
+    pub sweep: Sweep,
 }
 
 impl Arguments {
@@ -48,6 +50,7 @@ impl Arguments {
                 Pointer::Check => {
                     fill([site.workspace.fault(), site.step_number].map(u64::to_le_bytes).as_flattened())
                 }
+                Pointer::Sweep => fill(site.sweep.to_bytes().as_flattened()),
                 Pointer::Counters => fill(&site.workspace.counters().to_le_bytes()),
             }
         }

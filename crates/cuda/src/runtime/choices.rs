@@ -41,7 +41,7 @@ pub fn layer_key(step: &Step) -> Option<String> {
     let mut key = match &step.work {
         Kernel::Gemm(gemm) => {
             let (shape, plane) = (gemm.shape, gemm.plane);
-            let form = (gemm.dtype, gemm.tma.is_some(), gemm.has_one_order);
+            let form = (gemm.dtype, gemm.tma.is_some(), gemm.has_one_order, gemm.gated_pixels.is_some());
             format!("{:?}", (form, shape.cols, shape.channels, plane.kernel, plane.strides, plane.dilations))
         }
         Kernel::Depthwise { plane, lanes, has_one_order, .. } => {
@@ -55,8 +55,18 @@ pub fn layer_key(step: &Step) -> Option<String> {
             let (first, shape) = (&layers.first, layers.first.shape);
             format!(
                 "{:?}",
-                (first.dtype, shape.channels, shape.cols, layers.second_cols, layers.stores_first)
+                (
+                    first.dtype,
+                    shape.channels,
+                    shape.cols,
+                    first.plane.kernel,
+                    layers.second_cols,
+                    layers.stores_first
+                )
             )
+        }
+        Kernel::Bottleneck(layers) => {
+            format!("{:?}", (layers.inner.dtype, layers.inner.shape.channels, layers.cols))
         }
         Kernel::Separable(layer) => {
             let depth = layer.expansion.map(|layer| layer.depth());

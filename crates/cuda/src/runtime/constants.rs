@@ -126,7 +126,12 @@ impl Loading<'_> {
             |buffer, _: &Sizes| operands.get(&buffer).map_or(memory.address, |own| own.memory.address);
         let (launch, site) = (
             &recipes.launches[&index],
-            Site { workspace: self.workspace, address_of: &address_of, step_number: 0 },
+            Site {
+                workspace: self.workspace,
+                address_of: &address_of,
+                step_number: 0,
+                sweep: Default::default(),
+            },
         );
         let (function, arguments) =
             (self.kernels.get(&launch.source)?, Arguments::new(launch, &Sizes::default(), site)?);

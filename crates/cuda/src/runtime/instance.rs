@@ -98,7 +98,7 @@ impl Instance {
                 let workload =
                     earlier.filter(|_| !chooses_anew).unwrap_or_else(|| workload(&step.step, &self.sizes));
                 let variant = if chooses_anew && (had_stand_ins || earlier != Some(workload)) {
-                    let wanted = step.wanted(&self.sizes, compiler);
+                    let wanted = step.wanted(workload, compiler);
                     let available = step.available(wanted, &self.sizes, compiler);
                     if available != wanted {
                         self.stand_ins_since = Some(finished_jobs);

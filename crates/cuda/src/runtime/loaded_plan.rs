@@ -15,6 +15,7 @@ use super::workspace::{QueuedWork, Workspace};
 use crate::loops::{Append, ResidentLoop};
 use crate::plan::Plan;
 use crate::step::{Kernel, Step, Target};
+use crate::sweep::{Sweep, sweeps};
 use crate::variants::{Variant, spares, workload};
 
 pub struct LoadedPlan {
@@ -27,6 +28,7 @@ pub struct LoadedPlan {
     pub read_inputs: Vec<usize>,
     /// Steps are numbered over the whole engine, so that a kernel's report names its step.
     pub first_step: u64,
+    sweeps: Vec<Sweep>,
     homes: Vec<Home>,
     constants: Vec<Option<Arc<Resident>>>,
 }
@@ -74,7 +76,7 @@ impl Loader {
             let uses_ports = buffers(&step).filter_map(home_of).any(|home| home != Home::Arena);
             let remembered = choices.of(&step);
             let loaded = Arc::new(LoadedStep::new(step, target, uses_ports, remembered));
-            wanted.push(loaded.emit(loaded.wanted(sizes, compiler), sizes)?);
+            wanted.push(loaded.emit(loaded.wanted(workload(&loaded.step, sizes), compiler), sizes)?);
             steps.push(loaded);
         }
         let launches = wanted.iter().map(|emitted| &emitted.launch).chain(recipes.launches.values());
@@ -95,7 +97,19 @@ impl Loader {
         read_inputs.dedup();
         let first_step = self.steps_so_far + 1;
         self.steps_so_far += steps.len() as u64;
-        Ok(LoadedPlan { formulas, arena, steps, outputs, appends, read_inputs, first_step, homes, constants })
+        let sweeps = sweeps(&Vec::from_iter(steps.iter().map(|loaded| &loaded.step)), sizes);
+        Ok(LoadedPlan {
+            formulas,
+            arena,
+            steps,
+            outputs,
+            appends,
+            read_inputs,
+            first_step,
+            sweeps,
+            homes,
+            constants,
+        })
     }
 }
 
@@ -143,6 +157,7 @@ impl Placed<'_> {
             workspace: self.workspace,
             address_of: &address_of,
             step_number: plan.first_step + index as u64,
+            sweep: plan.sweeps[index],
         };
         plan.steps[index].bind(variant, sizes, site, self.compiler)
     }

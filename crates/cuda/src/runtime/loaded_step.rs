@@ -18,7 +18,7 @@ use super::locks::{lock, read, write};
 use crate::emit::emit;
 use crate::launch::Launch;
 use crate::step::{Step, Target};
-use crate::variants::{Variant, Workload, best, ranked, workload};
+use crate::variants::{Variant, Workload, best, ranked};
 
 /// What turns steps into kernels on one GPU.
 pub struct Compiler {
@@ -80,8 +80,8 @@ impl LoadedStep {
         Self { step, target, uses_ports, remembered, timed, loaded, requested }
     }
 
-    pub fn wanted(&self, sizes: &Sizes, compiler: &Compiler) -> Variant {
-        let (workload, gpu) = (workload(&self.step, sizes), compiler.target.gpu);
+    pub fn wanted(&self, workload: Workload, compiler: &Compiler) -> Variant {
+        let gpu = compiler.target.gpu;
         if let Tuning::Nth(rank) = compiler.tuning {
             let variants = ranked(&self.step, workload, gpu);
             return variants[rank % variants.len()];

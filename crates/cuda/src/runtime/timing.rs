@@ -97,9 +97,12 @@ pub unsafe fn tune(placed: Placed, sizes: &mut Sizes, choices: &Choices) -> Resu
 pub unsafe fn profile(placed: Placed, sizes: &mut Sizes) -> Result<Vec<ProfiledStep>> {
     let mut profile = Vec::new();
     for (index, loaded) in placed.plan.steps.iter().enumerate() {
-        let (step, bound) = (&loaded.step, placed.bind(index, loaded.wanted(sizes, placed.compiler), sizes)?);
+        let (step, bound) = (
+            &loaded.step,
+            placed.bind(index, loaded.wanted(workload(&loaded.step, sizes), placed.compiler), sizes)?,
+        );
         // Most further tensors are scratch memory.
-        let is_result = matches!(step.work, Kernel::BackToBack(_));
+        let is_result = matches!(step.work, Kernel::BackToBack(_) | Kernel::Bottleneck(_));
         let tensors =
             step.reads().chain([&step.sink.destination]).chain(step.others.iter().filter(|_| is_result));
         profile.push(ProfiledStep {

@@ -1,7 +1,9 @@
 //! Convolutions of all kinds.
 
-use umiak_ir::{DType, Op, Result, Window};
-use umiak_schedule::{Expression, Operand, Sink, Size, Task, View, channels_last, is_empty, product};
+use umiak_ir::{Binary, DType, Op, Result, Window};
+use umiak_schedule::{
+    Expression, Function, Operand, Sink, Size, Task, Term, View, channels_last, is_empty, product,
+};
 
 use super::fragments::SmallConv;
 use super::gemm::{self, Factors};
@@ -34,6 +36,28 @@ impl Image {
 
     fn channels(&self) -> usize {
         self.shape[1].pin() as usize
+    }
+
+    /// If it is stored images times a factor for each image and channel, leaves the former and gives the latter.
+    fn take_gate(&mut self) -> Option<View> {
+        let [
+            (Term::Load(a), _),
+            (Term::Load(b), _),
+            (Term::Apply(Function::Binary(Binary::Mul), factors), dtype),
+        ] = &self.source.terms[..]
+        else {
+            return None;
+        };
+        let is_suited = |view: &View| view.dtype == *dtype && view.has_vectors(1, 8);
+        if !dtype.is_half() || factors[0] == factors[1] || !is_suited(a) || !is_suited(b) {
+            return None;
+        }
+        let is_gate =
+            |view: &View| [2, 3].iter().all(|&axis| view.strides[axis].is(0) || view.shape[axis].is(1));
+        let (images, gate) = [(a, b), (b, a)].into_iter().find(|(_, gate)| is_gate(gate))?;
+        let gate = gate.permuted(&[0, 1]);
+        self.source = Expression::load(images.clone());
+        Some(gate)
     }
 }
 
@@ -109,7 +133,7 @@ fn batches_of_groups(target: Target, dtype: DType, groups: usize, channels: usiz
 
 fn factors(
     selector: &mut Selector,
-    image: Image,
+    mut image: Image,
     weight: &View,
     mut plane: Plane,
     groups: usize,
@@ -118,6 +142,8 @@ fn factors(
     let filters = weight.shape[0].pin() as usize;
     let batches = batches_of_groups(selector.target, weight.dtype, groups, image.channels(), filters);
     let weight = weight.split_axis(0, filters / batches);
+    let is_pointwise = batches == 1 && plane == Plane::pointwise([image.shape[2], image.shape[3]]);
+    let gate = is_pointwise.then(|| image.take_gate()).flatten();
     let reads_rows =
         image.channels() <= FEW_CHANNELS && batches == 1 && plane.kernel[1] > 1 && plane.dilations[1] == 1;
     let (input, pixel, row_length) = if reads_rows {
@@ -139,7 +165,15 @@ fn factors(
         Packing { groups_per_batch: groups / batches, pixel, row_length },
     )?;
     let input_batch_stride = input.shape[3];
-    Ok(Factors { input, plane, filters, input_batch_stride, batches_are_columns: true, products_per_result })
+    Ok(Factors {
+        input,
+        plane,
+        gate,
+        filters,
+        input_batch_stride,
+        batches_are_columns: true,
+        products_per_result,
+    })
 }
 
 /// Stages an image with its padding, and views it so that each "pixel" is one row of one window. Those overlap

@@ -33,6 +33,13 @@ pub fn is_per_channel(view: &View) -> bool {
     [0, 2, 3].iter().all(|&axis| view.strides[axis].is(0) || view.shape[axis].is(1))
 }
 
+/// Only such an epilogue can run before a result has its place in memory.
+pub fn depends_on_channel_only(sink: &Sink) -> bool {
+    let expression = &sink.expression;
+    expression.reshaped_views().next().is_none()
+        && expression.views().all(|view| view.is_constant() && is_per_channel(view))
+}
+
 /// An ungrouped convolution of images in FP16 or BF16 with constant filters, which is 1x1 or a first layer.
 pub struct SmallConv<'a> {
     pub task: &'a Task,

@@ -5,7 +5,8 @@ use umiak_schedule::{Expression, Operand, Sink, Size, View, product, row_major};
 
 use super::selector::Selector;
 use crate::step::{
-    Epilogue, Gemm, GemmShape, Kernel, Packing, Patches, Pixel, Plane, Staging, Tma, alignment, dividing_slab,
+    Epilogue, Gemm, GemmShape, Kernel, Packing, Patches, Pixel, Plane, Staging, Tma, TmaEpilogue, alignment,
+    dividing_slab,
 };
 
 /// The limit of a grid's second axis.
@@ -20,6 +21,8 @@ pub struct Factors {
     /// `[image, y, x, channel]` of the first batch.
     pub input: View,
     pub plane: Plane,
+    /// `[image, channel]`, by which the input of a 1x1 layer is multiplied.
+    pub gate: Option<View>,
     /// From [`pack_filters`].
     pub filters: View,
     pub input_batch_stride: Size,
@@ -40,6 +43,7 @@ impl Factors {
             channels,
             depth: filters.shape[2],
         };
+        let gated_pixels = self.gate.as_ref().map(|_| plane.out[0] * plane.out[1]);
         let is_pointwise = plane == Plane::pointwise([input.shape[1], input.shape[2]]);
         let matrix =
             is_pointwise.then(|| input.reshaped(&[1.into(), 1.into(), shape.rows, channels])).flatten();
@@ -67,7 +71,11 @@ impl Factors {
             batches_are_columns: self.batches_are_columns,
             tma,
             patches: tma.and_then(|_| patches(&input, &plane)).filter(|_| !has_one_order),
+            gated_pixels,
             epilogue: Epilogue::of(&sink),
+            tma_epilogue: tma
+                .and_then(|_| tma_epilogue(&sink, rows, cols, &shape))
+                .filter(|_| input.dtype != DType::F32),
             has_one_order,
             products_per_result: self.products_per_result,
         };
@@ -75,6 +83,7 @@ impl Factors {
         if tma.is_some() && gemm.dtype == DType::F32 {
             operands.push(Operand::Stored(low_parts(selector, filters)?));
         }
+        operands.extend(self.gate.map(Operand::Stored));
         selector.add(Kernel::Gemm(gemm), operands, sink, &[rows, cols].concat())
     }
 }
@@ -95,6 +104,34 @@ fn tma(input: &View, plane: &Plane, may_pad: bool) -> Option<Tma> {
     };
     (runs_forward && (0..2).all(axis_fits))
         .then(|| Tma { slab_bytes: slab_bytes(input, may_pad), last_corner })
+}
+
+fn tma_epilogue(sink: &Sink, rows: &[usize], cols: &[usize], shape: &GemmShape<Size>) -> Option<TmaEpilogue> {
+    let (expression, dtype) = (&sink.expression, sink.destination.dtype);
+    let is_plain = !expression.is_displaced() && expression.reshaped_views().next().is_none();
+    let has_whole_vectors = cols.len() == 1 || sink.destination.shape[*cols.last()?].is_multiple_of(8);
+    if !is_plain
+        || !has_whole_vectors
+        || dtype.size() > 2
+        || !shape.batches.is(1)
+        || shape.cols.fixed().is_none()
+    {
+        return None;
+    }
+    let as_matrix = |view: &View| {
+        let matrix = view.permuted(&[rows, cols].concat()).reshaped(&[shape.rows, shape.cols])?;
+        let runs_forward = matrix.strides[0] > 0;
+        (view.dtype.size() == dtype.size() && runs_forward && matrix.has_vectors(1, alignment(dtype)))
+            .then_some(matrix)
+    };
+    let is_per_column =
+        |view: &&View| view.is_constant() && rows.iter().all(|&axis| view.strides[axis].is(0));
+    let residual = match Vec::from_iter(expression.views().filter(|view| !is_per_column(view)))[..] {
+        [] => None,
+        [residual] => Some(as_matrix(residual)?),
+        _ => return None,
+    };
+    Some(TmaEpilogue { result: as_matrix(&sink.destination)?, residual })
 }
 
 fn patches(input: &View, plane: &Plane) -> Option<Patches> {

@@ -2,6 +2,8 @@
 
 mod attention;
 mod back_to_back;
+mod bottleneck;
+mod chained;
 mod conv;
 mod fragments;
 mod gemm;
@@ -11,6 +13,7 @@ mod parameters;
 mod product;
 mod selector;
 mod separable;
+mod stem;
 
 use umiak_ir::{Op, Result, bail};
 use umiak_schedule::{Schedule, Task, Work};
@@ -29,18 +32,26 @@ pub fn select(schedule: Schedule, target: Target) -> Result<Schedule<Kernel>> {
     tasks.iter_mut().for_each(|task| parameters::prepare(task, &mut selector.storage));
     let mut rest = &tasks[..];
     while let Some(task) = rest.first() {
-        let block = Block::find(rest, &links, &selector);
-        let joined;
-        (joined, rest) = rest.split_at(block.as_ref().map_or(1, Block::task_count));
-        selector.begin(joined);
-        let added = match block {
-            Some(block) => block.select(&mut selector),
-            None => add(&mut selector, task.clone()),
-        };
-        added.map_err(|error| task.blame(error))?;
+        let count = add_first(&mut selector, rest, &links).map_err(|error| task.blame(error))?;
+        rest = &rest[count..];
     }
+    bottleneck::join_bottlenecks(&mut selector)?;
     back_to_back::join_products(&mut selector)?;
     selector.finish(schedule.outputs)
+}
+
+/// Adds the first task, and those that share its kernel. Gives their number.
+fn add_first(selector: &mut Selector, tasks: &[Task], links: &Links) -> Result<usize> {
+    if let Some(block) = Block::find(tasks, links, selector) {
+        selector.begin(&tasks[..block.task_count()]);
+        block.select(selector).map(|()| block.task_count())
+    } else if let Some(found) = stem::find(tasks, links, &selector.storage) {
+        selector.begin(&tasks[..2]);
+        stem::select(selector, found, &tasks[0], &tasks[1]).map(|()| 2)
+    } else {
+        selector.begin(&tasks[..1]);
+        add(selector, tasks[0].clone()).map(|()| 1)
+    }
 }
 
 fn add(selector: &mut Selector, task: Task) -> Result<()> {

@@ -31,6 +31,7 @@ pub fn select(selector: &mut Selector, a: &Operand, b: &View, sink: &Sink) -> Re
     let packing =
         Packing { groups_per_batch: 1, pixel: Pixel::plain(padded_depth), row_length: padded_depth };
     let factors = Factors {
+        gate: None,
         input: a.sliced(0, 0, 1).with_unit_axis(0),
         plane: Plane::pointwise([1.into(), rows_per_batch]),
         filters: gemm::pack_filters(selector, &b.permuted(&[0, 2, 1, 3, 4]), packing)?,

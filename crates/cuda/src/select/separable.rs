@@ -1,10 +1,10 @@
 //! Gives a depthwise convolution and its neighbours one kernel, so that the tensors between them stay on the chip.
 
 use umiak_ir::{Op, Result};
-use umiak_schedule::{Operand, Sink, Task, Work, channels_last, is_empty};
+use umiak_schedule::{Operand, Task, Work, channels_last, is_empty};
 
 use super::conv::depthwise_operands;
-use super::fragments::{SmallConv, is_per_channel};
+use super::fragments::{SmallConv, depends_on_channel_only};
 use super::gemm::aligned_input;
 use super::links::Links;
 use super::selector::Selector;
@@ -16,7 +16,7 @@ const LARGEST_WINDOW: usize = 7;
 /// Tiles are 16 pixels wide.
 const NARROWEST_IMAGE: i64 = 10;
 /// Each block keeps the weights of its 1x1 layers in shared memory. With more, a GEMM of their own is faster.
-const MOST_WEIGHTS: usize = 20_000;
+const MOST_WEIGHTS: usize = 32_000;
 
 /// The depthwise convolution that `task` is, if tensor cores can do it.
 pub fn alone(task: &Task) -> Option<Separable> {
@@ -45,13 +45,6 @@ pub fn alone(task: &Task) -> Option<Separable> {
         expansion: None,
         projection: None,
     })
-}
-
-/// Only such an epilogue can run before a result has its place in memory.
-fn depends_on_channel_only(sink: &Sink) -> bool {
-    let expression = &sink.expression;
-    expression.reshaped_views().next().is_none()
-        && expression.views().all(|view| view.is_constant() && is_per_channel(view))
 }
 
 /// Two or three successive tasks.

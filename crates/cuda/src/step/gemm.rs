@@ -1,7 +1,7 @@
 //! Convolutions and matrix products as implicit GEMMs, and the layout of their operands.
 
 use umiak_ir::{Activation, DType};
-use umiak_schedule::{Function, Sink, Size, Term};
+use umiak_schedule::{Function, Sink, Size, Term, View};
 
 use super::Plane;
 
@@ -22,7 +22,11 @@ pub struct Gemm {
     pub tma: Option<Tma>,
     /// Present if Hopper's kernel for patches can do it too.
     pub patches: Option<Patches>,
+    /// The pixels of one image, if the input is multiplied by a third operand `[image, channel]` (see `kernels/gate.cuh`).
+    pub gated_pixels: Option<Size>,
     pub epilogue: Epilogue,
+    /// Present if `kernels/hopper/tma_epilogue.cuh` can do that.
+    pub tma_epilogue: Option<TmaEpilogue>,
     /// Whether it keeps to the variants that all give the same bits.
     pub has_one_order: bool,
     /// Multiply-adds for each result, without padding.
@@ -52,6 +56,33 @@ impl Epilogue {
         let loads = sink.expression.views().filter(|view| !view.is_constant()).count();
         Self { operations: sink.expression.terms.iter().map(operations).sum(), loads }
     }
+}
+
+/// The tensors of a sink, as matrices.
+#[derive(Clone, Debug)]
+pub struct TmaEpilogue {
+    pub result: View,
+    /// The one operand that depends on the row. Its elements are as large as the result's.
+    pub residual: Option<View>,
+}
+
+impl TmaEpilogue {
+    /// The shared memory that it needs for each element of a tile.
+    pub fn bytes_per_result(&self) -> usize {
+        self.result.dtype.size() << usize::from(self.residual.is_some())
+    }
+}
+
+/// A convolution of stride 1, a 1x1 one with a residual, and perhaps another 1x1 one that reads the result of that.
+#[derive(Clone, Debug)]
+pub struct Bottleneck {
+    pub inner: Gemm,
+    pub widening: Gemm,
+    pub narrowing: Option<Gemm>,
+    /// The order that each of the three would have as a step of its own.
+    pub order: Vec<usize>,
+    /// The filters of each, or none for a missing one.
+    pub cols: [usize; 3],
 }
 
 /// A GEMM, and a 1x1 one that reads its result.

@@ -24,6 +24,18 @@ impl FirstLayer {
     }
 }
 
+/// A first layer, and the max pooling after it (see `kernels/stem.cu`).
+#[derive(Clone, Copy, Debug)]
+pub struct Stem {
+    pub layer: FirstLayer,
+    pub pooling: Plane,
+}
+
+impl Stem {
+    /// Each row of a window is read as this many pixels.
+    pub const TAPS: usize = 8;
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum SmallLayer {
     Pointwise { channels: usize },

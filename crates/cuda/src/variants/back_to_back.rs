@@ -4,9 +4,9 @@ use std::fmt;
 
 use umiak_gpu::Properties;
 
-use super::hopper::{BARRIER_BYTES, MAX_STAGES};
-use super::model::shared_budget;
-use crate::step::BackToBack;
+use super::hopper::{MAX_STAGES, TMA_EPILOGUE_BARRIER_BYTES};
+use super::model::{overlapped, shared_budget, wgmma_cycles};
+use crate::step::{BackToBack, TmaEpilogue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
@@ -40,10 +40,8 @@ pub fn tilings(layers: &BackToBack, gpu: Properties) -> impl Iterator<Item = (Ti
 
 /// Offers each tiling with its time in clock cycles.
 pub fn estimate(layers: &BackToBack, rows: usize, gpu: Properties, mut offer: impl FnMut(usize, Tiling)) {
-    for (tiling, Layout { tiles_across, .. }) in tilings(layers, gpu) {
-        let rounds = rows.div_ceil(tiling.rows()).div_ceil(gpu.multiprocessors * tiling.residents);
-        let tile = 1350 + tiling.cols * (21 + tiling.rows() * tiling.residents * 3 / 16);
-        offer(rounds * tiles_across * tile, tiling);
+    for (tiling, layout) in tilings(layers, gpu) {
+        offer(tiling.cycles(layers, &layout, rows, gpu) as usize, tiling);
     }
 }
 
@@ -70,11 +68,27 @@ impl Tiling {
         }
     }
 
+    fn cycles(&self, layers: &BackToBack, layout: &Layout, rows: usize, gpu: Properties) -> f64 {
+        let (gemm, slabs) = (&layers.first, layout.slabs_per_tap * layers.first.plane.taps());
+        let depth_bytes = slabs * gemm.tma.map_or(0, |tma| tma.slab_bytes);
+        let multiplying = wgmma_cycles([self.rows(), self.cols], depth_bytes)
+            + wgmma_cycles(
+                [self.rows(), layers.second_cols.next_multiple_of(32)],
+                self.cols * gemm.dtype.size(),
+            );
+        let fetching = 3 * slabs * (self.rows() + if layout.filters_stay { 0 } else { self.cols });
+        let finishing = self.rows() * self.cols * (126 + gemm.epilogue.operations) / 1100;
+        let busy = overlapped([multiplying, fetching as f64, finishing as f64]);
+        let tiles =
+            rows.div_ceil(self.rows()).div_ceil(gpu.multiprocessors * self.residents) * layout.tiles_across;
+        tiles as f64 * overlapped([self.residents as f64 * busy, (1730 + 13 * self.cols) as f64])
+    }
+
     pub fn layout(&self, layers: &BackToBack, gpu: Properties) -> Option<Layout> {
         let (gemm, second_cols) = (&layers.first, layers.second_cols.next_multiple_of(32));
         let (cols, channels) = (gemm.shape.cols.fixed()? as usize, gemm.shape.channels.fixed()? as usize);
         let (slab_bytes, element_bytes) = (gemm.tma?.slab_bytes, gemm.dtype.size());
-        // The sums of both, and a quarter as many registers each for a residual and for the finished tile.
+        // The sums of both, and the finished tile.
         let needed = (self.cols + second_cols) / 2 + self.cols * element_bytes / 8 + 32;
         (cols.is_multiple_of(self.cols) && needed <= self.registers()).then_some(())?;
 
@@ -82,14 +96,17 @@ impl Tiling {
             (cols / self.cols, (channels * element_bytes).div_ceil(slab_bytes));
         let (stage_bytes, second_bytes) =
             ((self.rows() + self.cols) * slab_bytes, second_cols * self.cols * element_bytes);
-        let budget = shared_budget(gpu, self.residents) - 2 * BARRIER_BYTES;
+        let stored = gemm.tma_epilogue.as_ref().filter(|_| layers.stores_first);
+        let other_bytes = TMA_EPILOGUE_BARRIER_BYTES
+            + self.rows() * self.cols * stored.map_or(0, TmaEpilogue::bytes_per_result);
+        let budget = shared_budget(gpu, self.residents).checked_sub(other_bytes)?;
         let second_filters_stay = tiles_across <= MAX_STAGES && 2 * tiles_across * second_bytes <= budget;
         let second_stages = if second_filters_stay { tiles_across } else { 2 };
         let most_stages = (budget.checked_sub(second_stages * second_bytes)? / stage_bytes).min(MAX_STAGES);
         let round = tiles_across * slabs_per_tap * gemm.plane.taps();
         let filters_stay = round <= most_stages;
         let stages = if filters_stay { most_stages / round * round } else { most_stages };
-        let shared_bytes = stages * stage_bytes + second_stages * second_bytes + 2 * BARRIER_BYTES;
+        let shared_bytes = stages * stage_bytes + second_stages * second_bytes + other_bytes;
         (stages >= 2).then_some(Layout {
             slabs_per_tap,
             tiles_across,

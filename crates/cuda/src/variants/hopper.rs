@@ -10,7 +10,11 @@ use super::model::{Demand, GemmSize, REGISTERS_PER_QUARTER, shared_budget, tma_c
 /// As in `kernels/hopper/primitives.cuh`.
 pub const MAX_STAGES: usize = 16;
 pub const BARRIER_BYTES: usize = 2 * MAX_STAGES * 8;
+/// What all barriers take when a TMA epilogue's buffers follow them.
+pub const TMA_EPILOGUE_BARRIER_BYTES: usize = 1024;
 pub const FEEDER_REGISTERS: usize = 40;
+/// What addresses and an epilogue need at least.
+const OTHER_REGISTERS: usize = 32;
 /// The splits of a tiling, whether it is alone, and whether it is paired.
 const FORMS: [(usize, bool, bool); 7] = [
     (1, false, false),
@@ -34,6 +38,8 @@ pub struct Tiling {
     pub is_paired: bool,
     /// Whether each FP32 operand is split into two TF32 ones.
     pub splits_operands: bool,
+    pub is_gated: bool,
+    pub has_tma_epilogue: bool,
 }
 
 /// A tiling of one GEMM at one size.
@@ -48,6 +54,8 @@ pub struct Cover {
     /// How many blocks share one multiprocessor.
     residents: usize,
     most_stages: usize,
+    /// Besides the stages.
+    other_shared_bytes: usize,
 }
 
 /// How such a kernel is launched.
@@ -66,14 +74,26 @@ pub fn estimate(gemm: &GemmSize, gpu: Properties, mut offer: impl FnMut(usize, T
     let widest = gemm.shape.cols.next_multiple_of(32).next_power_of_two();
     let splits_operands = gemm.dtype == DType::F32;
     let widest = if splits_operands { widest.min(128) } else { widest };
-    for warpgroups in [1, 2] {
-        for cols in [32, 64, 96, 128, 160, 192, 256].into_iter().filter(|&cols| cols <= widest) {
+    for (warpgroups, has_tma_epilogue) in [(1, false), (2, false), (1, true), (2, true), (3, true)] {
+        let widths = if warpgroups == 3 { 96..=widest.min(192) } else { 32..=widest };
+        for cols in [32, 64, 96, 128, 160, 192, 256].into_iter().filter(|cols| widths.contains(cols)) {
             for (splits, is_alone, is_paired) in FORMS {
-                let tiling = Tiling { warpgroups, cols, splits, is_alone, is_paired, splits_operands };
+                let tiling = Tiling {
+                    warpgroups,
+                    cols,
+                    splits,
+                    is_alone,
+                    is_paired,
+                    splits_operands,
+                    is_gated: gemm.is_gated,
+                    has_tma_epilogue,
+                };
                 let is_worth_pairing = warpgroups == 2 && cols >= 96 && slabs >= 4 && gemm.shape.rows > 128;
                 if (splits > 1 && (slabs < 2 * splits || cols > 128))
                     || (splits == 1 && !is_alone && tiling.most_residents() == 1)
                     || (is_paired && (!is_worth_pairing || (is_alone && tiling.most_residents() > 1)))
+                    || (has_tma_epilogue && (gemm.tma_epilogue_bytes.is_none() || tiling.cluster() > 1))
+                    || tiling.product_registers() + OTHER_REGISTERS > tiling.registers()
                 {
                     continue;
                 }
@@ -90,7 +110,16 @@ pub fn estimate(gemm: &GemmSize, gpu: Properties, mut offer: impl FnMut(usize, T
 impl Tiling {
     /// Without a cluster, for 8 or 16 bits.
     pub fn plain(warpgroups: usize, cols: usize) -> Self {
-        Self { warpgroups, cols, splits: 1, is_alone: false, is_paired: false, splits_operands: false }
+        Self {
+            warpgroups,
+            cols,
+            splits: 1,
+            is_alone: false,
+            is_paired: false,
+            splits_operands: false,
+            is_gated: false,
+            has_tma_epilogue: false,
+        }
     }
 
     pub fn rows(&self) -> usize {
@@ -104,7 +133,7 @@ impl Tiling {
 
     /// The registers of a thread that hold sums and operands.
     pub fn product_registers(&self) -> usize {
-        if self.splits_operands { self.cols + 32 } else { self.cols / 2 }
+        if self.splits_operands { self.cols + 32 } else { self.cols / 2 + 32 * usize::from(self.is_gated) }
     }
 
     /// What the registers allow.
@@ -112,7 +141,7 @@ impl Tiling {
         match (self.warpgroups, self.product_registers()) {
             (1, ..=32) => 4,
             (1, ..=64) => 3,
-            (1, ..=128) | (_, ..=64) => 2,
+            (1, ..=128) | (2, ..=64) => 2,
             _ => 1,
         }
     }
@@ -144,7 +173,8 @@ impl Tiling {
         let wanted = if self.splits == 1 && tiles > 2 * gpu.multiprocessors { 4 } else { 2 };
         let residents = if self.is_alone { 1 } else { self.most_residents().min(wanted) };
         let budget = shared_budget(gpu, residents);
-        let most_stages = budget.saturating_sub(self.other_shared_bytes()) / self.stage_bytes(slab_bytes);
+        let other_shared_bytes = self.other_shared_bytes(gemm);
+        let most_stages = budget.saturating_sub(other_shared_bytes) / self.stage_bytes(slab_bytes);
         let slabs_per_tap = (gemm.shape.channels * gemm.dtype.size()).div_ceil(slab_bytes);
         Cover {
             tiles,
@@ -154,6 +184,7 @@ impl Tiling {
             slab_bytes,
             residents,
             most_stages: most_stages.min(MAX_STAGES),
+            other_shared_bytes,
         }
     }
 
@@ -161,37 +192,53 @@ impl Tiling {
         (self.rows() + (self.cols << usize::from(self.splits_operands))) * slab_bytes
     }
 
-    fn other_shared_bytes(&self) -> usize {
-        BARRIER_BYTES + if self.splits > 1 { self.rows() * self.cols * 4 } else { 0 }
+    fn other_shared_bytes(&self, gemm: &GemmSize) -> usize {
+        let results = self.rows() * self.cols;
+        match gemm.tma_epilogue_bytes.filter(|_| self.has_tma_epilogue) {
+            Some(bytes) => TMA_EPILOGUE_BARRIER_BYTES + results * bytes,
+            None => BARRIER_BYTES + if self.splits > 1 { results * 4 } else { 0 },
+        }
     }
 
     fn cycles(&self, gemm: &GemmSize, cover: &Cover, gpu: Properties) -> f64 {
         let (slabs, results) = (cover.slabs.div_ceil(self.splits), self.rows() * self.cols);
+        let pipeline = self.pipeline(cover, gpu);
         let parts = if self.splits_operands { 2 } else { 1 };
-        let filter_rows = if self.pipeline(cover, gpu).filters_stay {
-            0
+        let filter_rows = ((parts * self.cols) >> usize::from(self.is_paired)) * slabs;
+        let (fetched_once, streamed) =
+            if pipeline.filters_stay { (filter_rows, 0) } else { (0, filter_rows) };
+        let multiplied_cols = if self.splits_operands { 3 * self.cols } else { self.cols };
+        // Operands that pass through registers make a warpgroup wait for each slab's product.
+        let waits = if self.splits_operands {
+            214 * slabs
+        } else if self.is_gated {
+            400 * slabs
         } else {
-            (parts * self.cols) >> usize::from(self.is_paired)
+            0
         };
-        let (multiplied_cols, waits) =
-            if self.splits_operands { (3 * self.cols, 214 * slabs) } else { (self.cols, 0) };
+        let is_refilled = pipeline.stages < slabs || cover.tiles > pipeline.blocks;
+        let refills = if is_refilled { slabs as f64 / (pipeline.stages - 1).max(1) as f64 } else { 0.0 };
         // Such a tile leaves no registers in which to load a residual ahead.
-        let is_cramped = self.warpgroups == 2 && self.cols == 128 && !self.splits_operands;
+        let is_cramped =
+            self.warpgroups == 2 && self.cols == 128 && !self.splits_operands && !self.has_tma_epilogue;
         let late_loads = if is_cramped { gemm.epilogue.loads } else { 0 };
         let demand = Demand {
             tiles: cover.tiles * self.cluster(),
             residents: cover.residents,
             warps: 4 * self.warpgroups,
             results: results / self.splits,
+            has_tma_epilogue: self.has_tma_epilogue,
             multiplying: wgmma_cycles([self.rows(), multiplied_cols], slabs * cover.slab_bytes),
-            fetching: tma_cycles((self.rows() + filter_rows) * slabs, cover.slab_bytes),
-            overhead: (530 + 4000 * late_loads) as f64,
-            stalls: (waits + 1000 * late_loads) as f64,
+            fetching: gemm.input_cycles(self.rows() * slabs + streamed, cover.slab_bytes),
+            preparing: tma_cycles(fetched_once, cover.slab_bytes),
+            overhead: (280 + 1000 * late_loads) as f64,
+            stalls: waits as f64 + 670.0 * refills,
         };
         // The blocks of a cluster must be placed together, and with split-K they exchange their sums.
+        let is_packed = self.splits > 2 && demand.tiles > gpu.multiprocessors;
         let meeting = match self.splits {
-            1 => 1100 * usize::from(self.is_paired),
-            splits => 250 + 735 * splits + results / 4,
+            1 => 3230 * usize::from(self.is_paired),
+            splits => 700 + 470 * splits + results * 15 / 100 + 1750 * usize::from(is_packed),
         };
         gemm.cycles(&demand, gpu) + meeting as f64
     }
@@ -209,7 +256,7 @@ impl Tiling {
             (false, true) => (slots, most_stages),
             (false, false) => (tiles, most_stages.min(slabs.div_ceil(self.splits))),
         };
-        let shared_bytes = stages * self.stage_bytes(cover.slab_bytes) + self.other_shared_bytes();
+        let shared_bytes = stages * self.stage_bytes(cover.slab_bytes) + cover.other_shared_bytes;
         Pipeline { blocks, stages, filters_stay, shared_bytes }
     }
 }
@@ -218,12 +265,13 @@ impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "hopper {}x{}/{}{}{}",
+            "hopper {}x{}/{}{}{}{}",
             self.rows(),
             self.cols,
             self.splits,
             if self.is_alone { " alone" } else { "" },
-            if self.is_paired { " paired" } else { "" }
+            if self.is_paired { " paired" } else { "" },
+            if self.has_tma_epilogue { " tma" } else { "" }
         )
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod attention;
 pub mod back_to_back;
+pub mod bottleneck;
 pub mod depthwise;
 pub mod hopper;
 mod model;
@@ -27,6 +28,7 @@ pub enum Variant {
     Warps(warp::Tiling),
     Patches(patch::Tiling),
     BackToBack(back_to_back::Tiling),
+    Bottleneck(bottleneck::Tiling),
     Depthwise(depthwise::Tile),
     Separable(separable::Tiling),
     Attention(attention::Tiling),
@@ -52,6 +54,7 @@ impl fmt::Display for Variant {
             Self::Warps(tiling) => write!(f, "warps {}x{}", tiling.tile[0], tiling.tile[1]),
             Self::Patches(tiling) => tiling.fmt(f),
             Self::BackToBack(tiling) => tiling.fmt(f),
+            Self::Bottleneck(tiling) => tiling.fmt(f),
             Self::Depthwise(tile) => tile.fmt(f),
             Self::Separable(tiling) => tiling.fmt(f),
             Self::Attention(tiling) => tiling.fmt(f),
@@ -63,24 +66,31 @@ impl fmt::Display for Variant {
 pub type Workload = [usize; 7];
 
 /// Each extent, and the power of the input's area with which it grows.
-fn symbolic_workload(step: &Step) -> Vec<(Size, f64)> {
+fn symbolic_workload(step: &Step) -> [(Size, f64); 7] {
     let shape = &step.sink.destination.shape;
-    let pixels = |plane: &Plane| vec![(shape[0], 0.5), (plane.out[0], 0.25), (plane.out[1], 0.25)];
+    let padded =
+        |extents: &[(Size, f64)]| from_fn(|index| extents.get(index).copied().unwrap_or((0.into(), 0.0)));
+    let images = |plane: &Plane| {
+        padded(&[(shape[0], 0.5), (plane.out[0], 0.25), (plane.out[1], 0.25), (shape[1], 0.0)])
+    };
     match &step.work {
-        Kernel::Gemm(gemm) => gemm.extents().into_iter().zip([0.0, 1.0, 0.0, 0.0, 0.0, 0.5, 0.5]).collect(),
-        Kernel::Depthwise { plane, .. } => [pixels(plane), vec![(shape[1], 0.0)]].concat(),
-        Kernel::BackToBack(layers) => vec![(layers.first.shape.rows, 1.0)],
-        Kernel::Separable(layer) => pixels(&layer.plane),
-        Kernel::Attention(attention) => {
-            vec![(shape[0], 1.0), (shape[1], 0.0), (attention.queries, 0.0), (attention.keys, 0.0)]
+        Kernel::Gemm(gemm) => {
+            let (extents, powers) = (gemm.extents(), [0.0, 1.0, 0.0, 0.0, 0.0, 0.5, 0.5]);
+            from_fn(|index| (extents[index], powers[index]))
         }
-        _ => Vec::new(),
+        Kernel::Depthwise { plane, .. } => images(plane),
+        Kernel::Separable(layer) => images(&layer.plane),
+        Kernel::BackToBack(layers) => padded(&[(layers.first.shape.rows, 1.0)]),
+        Kernel::Bottleneck(layers) => padded(&[(layers.inner.shape.rows, 1.0)]),
+        Kernel::Attention(attention) => {
+            padded(&[(shape[0], 1.0), (shape[1], 0.0), (attention.queries, 0.0), (attention.keys, 0.0)])
+        }
+        _ => padded(&[]),
     }
 }
 
 pub fn workload(step: &Step, sizes: &Sizes) -> Workload {
-    let extents = symbolic_workload(step);
-    from_fn(|index| extents.get(index).map_or(0, |&(size, _)| sizes.extent(size)))
+    symbolic_workload(step).map(|(size, _)| sizes.extent(size))
 }
 
 /// Offers each sensible variant with its time in clock cycles. Of two that take as long, the earlier is better.
@@ -105,6 +115,9 @@ fn estimate(step: &Step, workload: Workload, gpu: Properties, offer: &mut dyn Fn
             back_to_back::estimate(layers, first, gpu, |cycles, tiling| {
                 offer(cycles, Variant::BackToBack(tiling))
             });
+        }
+        Kernel::Bottleneck(layers) => {
+            bottleneck::tilings(layers, gpu).for_each(|tiling| offer(0, Variant::Bottleneck(tiling)));
         }
         Kernel::Depthwise { plane, lanes, on_tensor_cores, has_one_order } => {
             if let Some(layer) = on_tensor_cores {
@@ -163,15 +176,14 @@ pub fn ranked(step: &Step, workload: Workload, gpu: Properties) -> Vec<Variant> 
 pub fn spares(step: &Step, workload: Workload, gpu: Properties, chosen: Variant) -> Vec<Variant> {
     /// Of the input's area, up and down, in steps of half a doubling.
     const HALF_DOUBLINGS: i32 = 24;
-    let growth = |&(size, power): &(Size, f64)| if size.fixed().is_some() { 0.0 } else { power };
-    let powers: Vec<_> = symbolic_workload(step).iter().map(growth).collect();
+    let growth = |(size, power): (Size, f64)| if size.fixed().is_some() { 0.0 } else { power };
+    let powers = symbolic_workload(step).map(growth);
     if powers.iter().all(|&power| power == 0.0) {
         return Vec::new();
     }
     let mut variants = vec![chosen];
     for doublings in (-HALF_DOUBLINGS..=HALF_DOUBLINGS).map(|halves| f64::from(halves) / 2.0) {
-        let grown =
-            |index: usize| workload[index] as f64 * (doublings * powers.get(index).unwrap_or(&0.0)).exp2();
+        let grown = |index: usize| workload[index] as f64 * (doublings * powers[index]).exp2();
         let other = best(step, from_fn(|index| grown(index).ceil() as usize), gpu);
         if !variants.iter().any(|variant| variant.gives_bits_of(other)) {
             variants.push(other);

@@ -1,12 +1,12 @@
 //! What the cost models share. They only have to rank tilings.
 //!
-//! Their constants are clock cycles, fitted to the times of each candidate for the layers of two dozen networks on an
-//! H200. `umiak bench -vv` logs those times.
+//! Their constants are clock cycles, fitted to the times of each candidate for the layers of fifteen networks on an
+//! H100. `umiak bench -vv` logs those times.
 
 use umiak_gpu::Properties;
 use umiak_ir::DType;
 
-use crate::step::{Epilogue, Gemm, GemmShape};
+use crate::step::{Epilogue, Gemm, GemmShape, TmaEpilogue};
 
 /// What the driver keeps of each block's shared memory.
 const RESERVED_BYTES: usize = 1024;
@@ -34,12 +34,12 @@ pub fn overlapped<const N: usize>(cycles: [f64; N]) -> f64 {
 
 /// For moving these bytes from and to the GPU's memory.
 pub fn memory_cycles(bytes: usize, gpu: Properties) -> f64 {
-    bytes as f64 / (23 * gpu.multiprocessors) as f64
+    bytes as f64 / (17 * gpu.multiprocessors) as f64
 }
 
 /// For fetching rows of this many bytes with TMA.
 pub fn tma_cycles(rows: usize, row_bytes: usize) -> f64 {
-    overlapped([(rows * row_bytes) as f64 / 46.0, 2.4 * rows as f64])
+    overlapped([(rows * row_bytes) as f64 / 118.0, 1.6 * rows as f64])
 }
 
 /// For multiplying a tile with wgmma. A narrow one waits for its operands from shared memory.
@@ -57,7 +57,10 @@ pub struct GemmSize {
     pub taps: usize,
     /// Present if Hopper's kernel can do it.
     pub tma_slab_bytes: Option<usize>,
+    pub is_gated: bool,
     pub epilogue: Epilogue,
+    /// The shared memory for each result of a tile, if TMA can do the epilogue's loads and stores.
+    pub tma_epilogue_bytes: Option<usize>,
 }
 
 /// What one tiling of a GEMM asks of the GPU. Times are for one tile.
@@ -68,8 +71,11 @@ pub struct Demand {
     /// Of a block, without those that feed it.
     pub warps: usize,
     pub results: usize,
+    pub has_tma_epilogue: bool,
     pub multiplying: f64,
     pub fetching: f64,
+    /// For the filters that a block fetches only once.
+    pub preparing: f64,
     /// What other blocks cannot hide, besides the work.
     pub overhead: f64,
     /// What they can hide.
@@ -84,8 +90,16 @@ impl GemmSize {
             image: [height, width],
             taps: gemm.plane.taps(),
             tma_slab_bytes: gemm.tma.map(|tma| tma.slab_bytes),
+            is_gated: gemm.gated_pixels.is_some(),
             epilogue: gemm.epilogue,
+            tma_epilogue_bytes: gemm.tma_epilogue.as_ref().map(TmaEpilogue::bytes_per_result),
         }
+    }
+
+    /// For fetching a tile's rows with TMA. Those that straddle cache lines take longer.
+    pub fn input_cycles(&self, rows: usize, row_bytes: usize) -> f64 {
+        let is_aligned = (self.shape.channels * self.dtype.size()).is_multiple_of(128);
+        tma_cycles(rows, row_bytes) * if is_aligned { 1.0 } else { 1.37 }
     }
 
     /// A kernel takes as long as a multiprocessor's units need for all its tiles, as its blocks need for theirs one
@@ -93,21 +107,29 @@ impl GemmSize {
     pub fn cycles(&self, demand: &Demand, gpu: Properties) -> f64 {
         let (shape, operations, loads) =
             (self.shape, self.epilogue.operations as f64, self.epilogue.loads as f64);
-        let finishing = demand.results as f64 * (1.87 + 0.17 * operations + 1.37 * loads) / 128.0;
+        let (storing, loading, draining) =
+            if demand.has_tma_epilogue { (1.8, 1.3, 1340.0) } else { (4.8, 2.9, 0.0) };
+        let finishing = demand.results as f64 * (storing + 0.19 * operations + loading * loads) / 128.0;
         let tiles = demand.tiles.div_ceil(gpu.multiprocessors);
-        // Blocks that start early go wherever there is room, so some multiprocessors get two while others get none.
-        let doubles_up = tiles == 1 && demand.residents > 1 && 2 * demand.tiles > gpu.multiprocessors;
+        let rounds = tiles.div_ceil(demand.residents);
+        // Blocks that start early go wherever there is room, so some multiprocessors get more than their share.
+        let is_uneven = 2 * demand.tiles > gpu.multiprocessors && rounds * demand.residents > tiles;
+        let surplus = match (is_uneven, tiles) {
+            (false, _) => 0.0,
+            (true, 1) => 0.25,
+            (true, _) => 0.72,
+        };
         let busy = overlapped([demand.multiplying, demand.fetching, finishing]) + demand.overhead;
-        let in_turn = demand.multiplying
+        let in_turn = 0.16 * demand.multiplying
             + demand.stalls
-            + 90.0 * finishing / demand.warps as f64
-            + 240.0
+            + 33.0 * finishing / demand.warps as f64
             + 120.0 * loads;
         let elements = shape.batches * shape.rows * (shape.channels + shape.cols * (1 + self.epilogue.loads));
-        overlapped([
-            (tiles as f64 + if doubles_up { 0.1 } else { 0.0 }) * busy,
-            tiles.div_ceil(demand.residents) as f64 * in_turn,
+        let working = overlapped([
+            (tiles as f64 + surplus) * busy,
+            rounds as f64 * in_turn,
             memory_cycles(elements * self.dtype.size(), gpu),
-        ])
+        ]);
+        working + 0.84 * demand.preparing * tiles.min(demand.residents) as f64 + draining
     }
 }

@@ -111,12 +111,15 @@ impl Tiling {
             residents: layout.residents,
             warps: 4 * self.warpgroups,
             results: pixels * self.cols,
+            has_tma_epilogue: false,
             multiplying: wgmma_cycles([pixels, self.cols], gemm.taps * slabs * self.slab_bytes),
-            fetching: tma_cycles(slabs * layout.patch[0] * layout.patch[1] + streamed, self.slab_bytes),
-            overhead: 530.0,
-            stalls: 0.0,
+            fetching: gemm
+                .input_cycles(slabs * layout.patch[0] * layout.patch[1] + streamed, self.slab_bytes),
+            preparing: tma_cycles(fetched_once, self.slab_bytes),
+            overhead: 350.0,
+            stalls: (69 * slabs * layer.kernel[0]) as f64,
         };
-        gemm.cycles(&demand, gpu) as usize + fetched_once * self.slab_bytes / 68
+        gemm.cycles(&demand, gpu) as usize
     }
 }
 

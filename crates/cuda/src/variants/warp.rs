@@ -9,7 +9,7 @@ use super::model::{Demand, GemmSize, residents};
 pub const SLAB: usize = 64;
 pub const STAGES: usize = 4;
 /// Each slab costs a barrier, however small the tile.
-const CYCLES_PER_SLAB: usize = 274;
+const CYCLES_PER_SLAB: usize = 247;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
@@ -46,9 +46,11 @@ pub fn estimate(gemm: &GemmSize, gpu: Properties, mut offer: impl FnMut(usize, T
             residents: residents(gpu, warps, registers, slabs.min(STAGES) * stage_bytes).max(1),
             warps,
             results: rows * cols,
+            has_tma_epilogue: false,
             multiplying: (rows * cols * slabs * SLAB / bytes_multiplied_per_cycle) as f64,
-            fetching: (slabs * stage_bytes / 20) as f64,
-            overhead: 740.0,
+            fetching: (slabs * stage_bytes / 25) as f64,
+            preparing: 0.0,
+            overhead: 350.0,
             stalls: (slabs * CYCLES_PER_SLAB) as f64,
         };
         offer(gemm.cycles(&demand, gpu) as usize, tiling);

@@ -1,14 +1,16 @@
 //! Several layers in one kernel.
 
+use umiak_cuda::planned_kernels;
+use umiak_gpu::Properties;
 use umiak_ir::*;
 
 use crate::graphs::{Example, Sketch, window};
 use crate::on_gpu::{FP16_TOLERANCE, check_all_variants};
 use crate::planning::kernels;
 
-const RELU6: Activation = Activation::Clip { min: 0.0, max: 6.0 };
+pub const RELU6: Activation = Activation::Clip { min: 0.0, max: 6.0 };
 
-fn activated(
+pub fn activated(
     s: &mut Sketch,
     x: Value,
     filters: usize,
@@ -20,13 +22,17 @@ fn activated(
     s.b.activation(kind, y)
 }
 
-fn pointwise(s: &mut Sketch, x: Value, filters: usize, kind: Activation) -> Result<Value> {
+pub fn pointwise(s: &mut Sketch, x: Value, filters: usize, kind: Activation) -> Result<Value> {
     activated(s, x, filters, window(1, 1, 1, 0), 1, kind)
 }
 
-fn depthwise(s: &mut Sketch, x: Value, [kernel, stride]: [usize; 2], kind: Activation) -> Result<Value> {
+pub fn depthwise(s: &mut Sketch, x: Value, [kernel, stride]: [usize; 2], kind: Activation) -> Result<Value> {
     let channels = s.b.known_extent(x, 1).unwrap();
     activated(s, x, channels, window(kernel, stride, 1, kernel / 2), channels, kind)
+}
+
+pub fn max_pooled(s: &mut Sketch, x: Value) -> Result<Value> {
+    s.b.op(Op::Pool { kind: PoolKind::Max, window: window(3, 2, 1, 1), ceil: false }, &[x])
 }
 
 pub fn separable_blocks() -> Example {
@@ -80,18 +86,43 @@ pub fn back_to_back_products() -> Example {
         s.output("feed-forward", y);
 
         let (x, residual) = (s.image([2, 64, 115, 113])?, s.image([2, 256, 115, 113])?);
+        let residual = depthwise(s, residual, [3, 1], RELU6)?;
         let y = s.conv(x, 256, window(1, 1, 1, 0), 1)?;
         let y = s.b.add(y, residual)?;
         let wide = s.b.activation(Activation::Relu, y)?;
         let y = pointwise(s, wide, 64, Activation::Relu)?;
         s.image_output("narrow", y)?;
-        s.image_output("wide", wide)?;
+        let pooled = max_pooled(s, wide)?;
+        s.image_output("wide", pooled)?;
 
         let x = s.image([2, 64, 15, 13])?;
         let y = activated(s, x, 64, window(3, 2, 1, 1), 1, Activation::Relu)?;
         let y = pointwise(s, y, 3, Activation::Sigmoid)?;
         let mean = s.b.reduce(Reduction::Mean, y, &[0], true)?;
         s.output("head", mean);
+        Ok(())
+    })
+}
+
+/// Layers whose results and residuals are all FP16, so that TMA can move them. Their tiles are ragged both ways.
+pub fn tma_epilogues() -> Example {
+    Example::new(|s| {
+        for (shape, kernel) in [([5, 200, 99, 121], 1), ([1, 72, 25, 17], 3)] {
+            let x = s.image(shape)?;
+            let x = depthwise(s, x, [3, 2], RELU6)?;
+            let y = activated(s, x, 264, window(kernel, 1, 1, kernel / 2), 1, Activation::HardSwish)?;
+            let y = s.conv(y, shape[1], window(kernel, 1, 1, kernel / 2), 1)?;
+            let y = s.b.add(y, x)?;
+            let y = s.b.op(
+                Op::Pool {
+                    kind: PoolKind::Average { count_padding: true },
+                    window: window(2, 1, 1, 0),
+                    ceil: false,
+                },
+                &[y],
+            )?;
+            s.image_output("y", y)?;
+        }
         Ok(())
     })
 }
@@ -110,12 +141,31 @@ pub fn int8_back_to_back_products() -> Example {
     })
 }
 
+pub fn count(example: &Example, kernel: &str) -> usize {
+    kernels(example).into_iter().filter(|&name| name == kernel).count()
+}
+
+#[test]
+fn tma_can_do_an_epilogue_with_and_without_a_residual() {
+    let example = tma_epilogues().in_half();
+    let planned = planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap();
+    for has_residual in [false, true] {
+        let wanted = ["HAS_TMA_EPILOGUE = true".into(), format!("HAS_RESIDUAL = {has_residual}")];
+        let is_such = |source: &String| wanted.iter().all(|flag| source.contains(flag));
+        assert_eq!(planned.iter().filter(|kernel| kernel.sources.iter().any(is_such)).count(), 2);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn tma_epilogues_on_gpu() {
+    check_all_variants(tma_epilogues().in_half(), FP16_TOLERANCE);
+}
+
 #[test]
 fn a_pointwise_product_shares_the_kernel_of_the_one_before() {
-    let count =
-        |example: &Example| kernels(example).into_iter().filter(|&name| name == "back_to_back").count();
-    assert_eq!(count(&back_to_back_products().in_half()), 3);
-    assert_eq!(count(&int8_back_to_back_products()), 1);
+    assert_eq!(count(&back_to_back_products().in_half(), "back_to_back"), 3);
+    assert_eq!(count(&int8_back_to_back_products(), "back_to_back"), 1);
 }
 
 #[test]
@@ -177,4 +227,28 @@ fn an_overflow_between_fused_layers_is_reported_on_gpu() {
     let filled = |value: f32| [Tensor::new(&[1, 12, 20, 16], vec![value; 12 * 20 * 16])];
     assert!(runner.run(&filled(1.0)).is_ok());
     assert!(runner.run(&filled(100.0)).unwrap_err().to_string().contains("FP16"));
+}
+
+/// The tanh would hide it here too.
+#[test]
+#[ignore = "needs a GPU"]
+fn an_overflow_between_chained_products_is_reported_on_gpu() {
+    for (kernel, name) in [(1, "back_to_back"), (3, "bottleneck")] {
+        let example = Example::new(|s| {
+            let x = s.image([1, 32, 12, 20])?;
+            let x = max_pooled(s, x)?;
+            let weight =
+                s.b.tensor(Tensor::new(&[32, 32, kernel, kernel], vec![100f32; 32 * 32 * kernel * kernel]));
+            let y = s.b.op(Op::Conv { window: window(kernel, 1, 1, 0), groups: 1 }, &[x, weight])?;
+            let y = pointwise(s, y, 64, Activation::Tanh)?;
+            let y = max_pooled(s, y)?;
+            s.image_output("y", y)
+        });
+        let example = example.in_half();
+        assert_eq!(count(&example, name), 1);
+        let runner = crate::runners::runner(&example.graph);
+        let filled = |value: f32| [Tensor::new(&[1, 12, 20, 32], vec![value; 12 * 20 * 32])];
+        assert!(runner.run(&filled(1.0)).is_ok());
+        assert!(runner.run(&filled(100.0)).unwrap_err().to_string().contains("FP16"));
+    }
 }

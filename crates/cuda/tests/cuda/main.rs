@@ -2,6 +2,7 @@
 
 mod attention;
 mod fused;
+mod gates;
 mod graphs;
 mod layouts;
 mod loop_graphs;
@@ -10,6 +11,7 @@ mod on_gpu;
 mod planning;
 mod precisions;
 mod random_graphs;
+mod resnets;
 mod runners;
 mod selection;
 mod with_nvrtc;

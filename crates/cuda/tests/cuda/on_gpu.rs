@@ -77,6 +77,28 @@ fn int8_convolutions_are_within_one_step() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn an_input_is_quantized_exactly_even_beside_a_tie() {
+    let example = Example::new(|s| {
+        for _ in 0..64 {
+            let step = s.numbers(&[], 12.0).to_f32s()[0].exp2();
+            let beside_tie = |index: i32| {
+                let tie = ((index / 5 - 130) as f32 + 0.5) * step;
+                f32::from_bits(tie.to_bits().wrapping_add_signed(index % 5 - 2))
+            };
+            let extremes = [f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN_POSITIVE];
+            let x = s.given(Tensor::vector(&Vec::from_iter((0..1300).map(beside_tie).chain(extremes))))?;
+            let step = s.b.scalar(DType::F32, step);
+            let levels = s.b.op(Op::Quantize { axis: None }, &[x, step])?;
+            s.output("levels", levels);
+        }
+        Ok(())
+    });
+    let expected = Evaluator::new(example.graph.clone()).run(&example.inputs).unwrap();
+    assert!(runner(&example.graph).run(&example.inputs).unwrap() == expected);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn transformers() {
     check_all_variants(graphs::transformers(), FP32_TOLERANCE);
     check_all_variants(graphs::transformers().in_half(), FP16_TOLERANCE);

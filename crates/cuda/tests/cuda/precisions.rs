@@ -5,7 +5,7 @@ use umiak_ir::*;
 use crate::graphs::{self, Example};
 use crate::on_gpu::{FP16_TOLERANCE, assert_agrees};
 use crate::runners::{portable_runner, runner};
-use crate::{attention, fused};
+use crate::{attention, fused, gates, resnets};
 
 /// BF16 has three bits fewer than FP16.
 const BF16_TOLERANCE: f64 = 8.0 * FP16_TOLERANCE;
@@ -73,6 +73,9 @@ fn bf16_on_gpu() {
         graphs::convolutions(),
         graphs::transformers(),
         fused::separable_blocks(),
+        gates::gated_layers(),
+        resnets::stems(false),
+        fused::tma_epilogues(),
         attention::tiles(),
         attention::single_queries(),
     ];

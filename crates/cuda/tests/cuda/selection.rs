@@ -58,36 +58,47 @@ mod on_gpu {
         [1, 16_384, 64],
     ];
 
+    fn check_top_k(dtype: DType, largest: bool, sizes: &[[usize; 3]]) {
+        let graph = top_k(dtype, largest, !largest).unwrap();
+        let (session, evaluator, mut random) =
+            (runner(&graph), Evaluator::new(graph), fastrand::Rng::with_seed(1));
+        let special = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, 0.0];
+        for ([rows, length, k], levels) in
+            sizes.iter().flat_map(|&size| [1, 7, 1 << 30].map(|levels| (size, levels)))
+        {
+            let mut number = |_| match random.usize(..2000) {
+                pick @ ..5 if dtype.is_float() => special[pick],
+                _ => f64::from(random.u32(..levels)) / f64::from(levels) * 200.0 - 80.0,
+            };
+            let shape = if largest { [rows, length] } else { [length, rows] };
+            let x = Tensor::new(&shape, (0..rows * length).map(&mut number).collect()).cast(dtype);
+            let inputs = [x, Tensor::zeros(DType::Bool, &[k])];
+            let (found, expected) = (session.run(&inputs).unwrap(), evaluator.run(&inputs).unwrap());
+            let case = format!("{k} of {dtype}{shape:?} with {levels} levels");
+            assert!(found[1] == expected[1], "the positions of {case}");
+            // A copy of FP16 elements may give a NaN other bits.
+            let mut values = found[0].to_f64s().into_iter().zip(expected[0].to_f64s());
+            let is_same = |(a, b): (f64, f64)| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
+            assert!(values.all(is_same), "the values of {case}");
+        }
+    }
+
     #[test]
     #[ignore = "needs a GPU"]
     fn top_k_keeps_ties_in_order() {
         use DType::*;
         let kinds =
             [F32, F16, F64, I64, I32, I8, U8].into_iter().flat_map(|dtype| [(dtype, true), (dtype, false)]);
-        Vec::from_iter(kinds).into_par_iter().for_each(|(dtype, largest)| {
-            let graph = top_k(dtype, largest, !largest).unwrap();
-            let (session, evaluator, mut random) =
-                (runner(&graph), Evaluator::new(graph), fastrand::Rng::with_seed(1));
-            let special = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, 0.0];
-            for ([rows, length, k], levels) in
-                SIZES.into_iter().flat_map(|size| [1, 7, 1 << 30].map(|levels| (size, levels)))
-            {
-                let mut number = |_| match random.usize(..2000) {
-                    pick @ ..5 if dtype.is_float() => special[pick],
-                    _ => f64::from(random.u32(..levels)) / f64::from(levels) * 200.0 - 80.0,
-                };
-                let shape = if largest { [rows, length] } else { [length, rows] };
-                let x = Tensor::new(&shape, (0..rows * length).map(&mut number).collect()).cast(dtype);
-                let inputs = [x, Tensor::zeros(Bool, &[k])];
-                let (found, expected) = (session.run(&inputs).unwrap(), evaluator.run(&inputs).unwrap());
-                let case = format!("{k} of {dtype}{shape:?} with {levels} levels");
-                assert!(found[1] == expected[1], "the positions of {case}");
-                // A copy of FP16 elements may give a NaN other bits.
-                let mut values = found[0].to_f64s().into_iter().zip(expected[0].to_f64s());
-                let is_same = |(a, b): (f64, f64)| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
-                assert!(values.all(is_same), "the values of {case}");
-            }
-        });
+        Vec::from_iter(kinds)
+            .into_par_iter()
+            .for_each(|(dtype, largest)| check_top_k(dtype, largest, &SIZES));
+    }
+
+    /// Takes each path of the kernel, and is small enough for `compute-sanitizer --tool racecheck`.
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn top_k_of_a_few_rows() {
+        check_top_k(DType::F32, true, &[[2, 33, 32], [2, 8400, 1000], [1, 80_001, 300], [1, 5000, 5000]]);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use umiak_cuda::planned_kernels;
 use umiak_gpu::{Properties, nvrtc};
 
 use crate::graphs::{self, Example};
-use crate::{attention, fused};
+use crate::{attention, fused, gates, resnets};
 
 /// Compiles one kernel of each kind, or with `each_step`, the first choice for every step.
 fn compile(example: &Example, gpu: Properties, each_step: bool) {
@@ -31,6 +31,9 @@ fn layers_compile_for_hopper() {
         fused::lone_layers().in_half(),
         fused::back_to_back_products().in_half(),
         fused::int8_back_to_back_products(),
+        resnets::bottlenecks(false).in_bf16(),
+        resnets::bottlenecks(true),
+        resnets::stems(false).in_bf16(),
         attention::tiles().in_bf16(),
         attention::single_queries(),
     ];
@@ -44,9 +47,14 @@ fn layers_compile_for_hopper() {
 fn layers_compile_for_the_oldest_gpus() {
     let turing = Properties { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
     compile(&graphs::int8_convolutions(), turing, false);
-    for example in
-        [graphs::transformers(), fused::separable_blocks(), fused::lone_layers(), attention::tiles()]
-    {
+    compile(&resnets::stems(true), turing, false);
+    for example in [
+        graphs::transformers(),
+        resnets::stems(false),
+        fused::separable_blocks(),
+        fused::lone_layers(),
+        attention::tiles(),
+    ] {
         compile(&example.in_half(), turing, false);
     }
 }
@@ -60,6 +68,14 @@ fn all_other_kernels_compile() {
     }
     compile(&graphs::shapes_as_data(), Properties::H100, true);
     compile(&graphs::sampling_and_indexing(), Properties::H100, true);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn gated_layers_compile() {
+    let turing = Properties { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
+    compile(&gates::gated_layers().in_half(), turing, true);
+    compile(&gates::gated_layers().in_bf16(), Properties::H100, true);
 }
 
 /// Wide tiles are at the limit of the registers, which only the compiler checks.

@@ -40,6 +40,9 @@ pub fn resident(mut e: Emitter, step: &Step, resident: &ResidentLoop) -> Result<
         .map_or("true".into(), |condition| format!("__syncthreads_or({})", w.load(condition, "0")));
     let exit = parts::round(&mut w, &resident.exit)?;
 
+    if resident.blocks > 1 {
+        e.define(include_str!("../../../kernels/hopper/primitives.cuh"));
+    }
     e.define(include_str!("../../../kernels/loop.cuh"));
     e.define(format_args!("INLINE void enter(const Params& p, u32 trip) {{\n{entry}}}"));
     e.define(format_args!(
