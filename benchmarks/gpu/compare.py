@@ -3,25 +3,51 @@
     python3 benchmarks/gpu/compare.py OLD NEW [--detector DIR --recognizer DIR] [--published DIR]
 
 Both are tuned. The new one is also timed as `run` and sessions use it, and with the kernels that any GPU can run.
-The exit status is 1 if the new build is slower on any case by more than the tolerance.
+Its outputs for the published graphs are checked at the end; run.py checks the others. The exit status is 1 if one is
+wrong, or if the new build is slower on any case by more than the tolerance.
 """
 
 import argparse
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-from cases import CASES, add_model_options, bench, model_words, sample
+from cases import CASES, FP16_ERROR, FP32_ERROR, add_model_options, bench, model_words, sample
 
-# Below --published: the graph, its inputs for a batch of one, and the batches to time.
-PUBLISHED = {
-    "ppocrv5-server-det/inference.json": ({"x": "3x960x960"}, [8]),
-    "ppyoloe-plus/model.pdmodel": ({"image": "3x640x640", "scale_factor": "2"}, [1, 16]),
-    "doclayout-plus-l/inference.json": ({"image": "3x800x800", "scale_factor": "2", "im_shape": "2"}, [8]),
-    "slanet-ch/inference.pdmodel": ({"x": "3x488x488"}, [1]),
-}
+
+@dataclass(frozen=True)
+class Published:
+    graph: str
+    """Below --published."""
+    inputs: dict[str, str]
+    """Their shapes without the batch."""
+    batches: list[int]
+    before_choices: str | None = None
+    """Values from before its first top-k or greedy step. Seeded weights give near ties, which FP16 breaks otherwise."""
+
+    def words(self, folder: Path, batch: int) -> list[object]:
+        shapes = [f"--input-shape={name}={batch}x{shape}" for name, shape in self.inputs.items()]
+        return [folder / self.graph, "--seeded-weights", *shapes]
+
+
+PUBLISHED = [
+    Published("ppocrv5-server-det/inference.json", {"x": "3x960x960"}, [8]),
+    Published(
+        "ppyoloe-plus/model.pdmodel", {"image": "3x640x640", "scale_factor": "2"}, [1, 16], "tmp_21,concat_14.tmp_0"
+    ),
+    Published(
+        "doclayout-plus-l/inference.json",
+        {"image": "3x800x800", "scale_factor": "2", "im_shape": "2"},
+        [8],
+        "max.1707",
+    ),
+    Published("slanet-ch/inference.pdmodel", {"x": "3x488x488"}, [1], "transpose_0.tmp_0"),
+]
 
 
 def named_cases(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, list[object]]]:
@@ -29,10 +55,17 @@ def named_cases(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[st
         if (model := model_words(case.model, options))[0]:
             np.save(scratch / "x.npy", sample(case.model, case.shape))
             yield case.name, [*model, "--input", scratch / "x.npy"]
-    for graph, (inputs, batches) in PUBLISHED.items() if options.published else ():
-        for batch in batches:
-            shapes = [f"--input-shape={name}={batch}x{shape}" for name, shape in inputs.items()]
-            yield f"{Path(graph).parent}:{batch}", [options.published / graph, "--seeded-weights", *shapes]
+    for model in PUBLISHED if options.published else ():
+        for batch in model.batches:
+            yield f"{Path(model.graph).parent}:{batch}", model.words(options.published, batch)
+
+
+def check(options: argparse.Namespace, model: Published, precision: str, cache: Path) -> tuple[bool, str]:
+    cut = [f"--outputs={model.before_choices}"] if model.before_choices and precision == "fp16" else []
+    flags = ["--check", "--no-tune", "--seconds=0.01", f"--precision={precision}", *cut]
+    error = max(bench(options.new, *model.words(options.published, 1), *flags, cache=cache)["errors"])
+    limit = FP16_ERROR if precision == "fp16" else FP32_ERROR
+    return error <= limit, f"{Path(model.graph).parent} in {precision}: error {error:.1e}"
 
 
 def main() -> int:
@@ -42,7 +75,7 @@ def main() -> int:
     parser.add_argument("old")
     parser.add_argument("new")
     add_model_options(parser)
-    parser.add_argument("--published", type=Path, metavar="DIR", help=f"holds {', '.join(PUBLISHED)}")
+    parser.add_argument("--published", type=Path, metavar="DIR", help=f"holds {', '.join(model.graph for model in PUBLISHED)}")
     parser.add_argument(
         "--caches", type=Path, metavar="DIR", help="keeps kernels and choices for another run"
     )
@@ -73,6 +106,11 @@ def main() -> int:
                 f"untuned {ms['untuned']:.4f} ({ms['untuned'] / ms['new'] - 1:+.1%}); portable {ms['portable']:.4f}",
                 flush=True,
             )
+        checks = list(product(PUBLISHED if options.published else (), ("fp32", "fp16")))
+        with ThreadPoolExecutor() as pool:
+            for is_met, line in pool.map(lambda case: check(options, *case, Path(folder, "untuned")), checks):
+                misses += not is_met
+                print("met   " if is_met else "MISSED", line, flush=True)
     return int(misses > 0)
 
 

@@ -23,6 +23,7 @@ import torch_graph
 from cases import (
     CASES,
     FP16_ERROR,
+    FP32_ERROR,
     ROOT,
     SIZE_RANGES,
     Case,
@@ -33,7 +34,7 @@ from cases import (
     umiak,
 )
 
-FP32_ERROR, FP32_SPEED_UP = 1e-5, 1.3
+FP32_SPEED_UP = 1.3
 INT8_ERROR = 5e-2  # against the quantized model on the CPU
 INT8_SPEED_UP = 1.3
 INT8_BATCHES = (64, 256)
