@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
-FP16_ERROR, FP32_ERROR = 2e-2, 1e-5  # norm of the difference from the CPU's FP32 result, over the norm of that
+# The norm of the difference from the CPU's FP32 result, over the norm of that.
+FP16_ERROR, FP32_ERROR = 2e-2, 1e-5
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
     python3 benchmarks/gpu/compare.py OLD NEW [--detector DIR --recognizer DIR] [--published DIR]
 
 Both are tuned. The new one is also timed as `run` and sessions use it, and with the kernels that any GPU can run.
-Its outputs for the published graphs are checked at the end; run.py checks the others. The exit status is 1 if one is
+Its outputs for the published graphs are checked first; run.py checks the others. The exit status is 1 if one is
 wrong, or if the new build is slower on any case by more than the tolerance.
 """
 
@@ -38,7 +38,10 @@ class Published:
 PUBLISHED = [
     Published("ppocrv5-server-det/inference.json", {"x": "3x960x960"}, [8]),
     Published(
-        "ppyoloe-plus/model.pdmodel", {"image": "3x640x640", "scale_factor": "2"}, [1, 16], "tmp_21,concat_14.tmp_0"
+        "ppyoloe-plus/model.pdmodel",
+        {"image": "3x640x640", "scale_factor": "2"},
+        [1, 16],
+        "tmp_21,concat_14.tmp_0",
     ),
     Published(
         "doclayout-plus-l/inference.json",
@@ -55,9 +58,9 @@ def named_cases(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[st
         if (model := model_words(case.model, options))[0]:
             np.save(scratch / "x.npy", sample(case.model, case.shape))
             yield case.name, [*model, "--input", scratch / "x.npy"]
-    for model in PUBLISHED if options.published else ():
-        for batch in model.batches:
-            yield f"{Path(model.graph).parent}:{batch}", model.words(options.published, batch)
+    for published in PUBLISHED if options.published else ():
+        for batch in published.batches:
+            yield f"{Path(published.graph).parent}:{batch}", published.words(options.published, batch)
 
 
 def check(options: argparse.Namespace, model: Published, precision: str, cache: Path) -> tuple[bool, str]:
@@ -75,7 +78,9 @@ def main() -> int:
     parser.add_argument("old")
     parser.add_argument("new")
     add_model_options(parser)
-    parser.add_argument("--published", type=Path, metavar="DIR", help=f"holds {', '.join(model.graph for model in PUBLISHED)}")
+    parser.add_argument(
+        "--published", type=Path, metavar="DIR", help=f"holds {', '.join(model.graph for model in PUBLISHED)}"
+    )
     parser.add_argument(
         "--caches", type=Path, metavar="DIR", help="keeps kernels and choices for another run"
     )
@@ -92,6 +97,13 @@ def main() -> int:
     }
     misses = 0
     with tempfile.TemporaryDirectory() as folder:
+        cache = Path(options.caches or folder, "untuned")
+        cases = product(PUBLISHED if options.published else (), ("fp32", "fp16"))
+        with ThreadPoolExecutor() as pool:
+            for checked in [pool.submit(check, options, *case, cache) for case in cases]:
+                is_met, line = checked.result()
+                misses += not is_met
+                print("met   " if is_met else "MISSED", line, flush=True)
         for name, words in named_cases(options, Path(folder)):
             ms = {}
             for build, (program, *flags) in builds.items():
@@ -106,11 +118,6 @@ def main() -> int:
                 f"untuned {ms['untuned']:.4f} ({ms['untuned'] / ms['new'] - 1:+.1%}); portable {ms['portable']:.4f}",
                 flush=True,
             )
-        checks = list(product(PUBLISHED if options.published else (), ("fp32", "fp16")))
-        with ThreadPoolExecutor() as pool:
-            for is_met, line in pool.map(lambda case: check(options, *case, Path(folder, "untuned")), checks):
-                misses += not is_met
-                print("met   " if is_met else "MISSED", line, flush=True)
     return int(misses > 0)
 
 
