@@ -195,7 +195,7 @@ impl fmt::Display for Kernel {
             }
             Self::Bottleneck(layers) => {
                 let [height, width] = layers.inner.plane.kernel;
-                let narrowing = if layers.narrowing.is_some() { " + GEMM 1x1" } else { "" };
+                let narrowing = if layers.narrows() { " + GEMM 1x1" } else { "" };
                 write!(f, "GEMM {height}x{width} + GEMM 1x1{narrowing}")
             }
             Self::FirstLayer(_) => f.write_str("First layer"),

@@ -12,7 +12,7 @@
 constexpr int FITTING = (REGISTERS - PRODUCT_REGISTERS - 24 - int(sizeof(Output::Columns)) / 4) / int(sizeof(Output) + 1);
 constexpr int AHEAD = FITTING < 1 ? 1 : FITTING < GROUPS ? FITTING : GROUPS;
 
-// A block's share of it.
+// The part of a tile's depth that this block adds up.
 struct Depth {
   int first_slab, end_slab;
 };

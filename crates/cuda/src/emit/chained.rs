@@ -4,7 +4,7 @@ use umiak_gpu::Properties;
 use umiak_schedule::{Operand, View};
 
 use super::emitter::{Emitter, templates};
-use super::gemm::declare;
+use super::gemm::{declare, declare_image_tiles};
 use super::hopper::{WARP_ROWS, declare_pipeline, declare_tma_epilogue, filter_map};
 use super::matrix::Matrix;
 use super::wgmma::{self, Factors};
@@ -80,8 +80,6 @@ pub fn bottleneck(
     let (gemm, [inner_cols, wide_cols, narrow_cols]) = (&layers.inner, layers.cols);
     let (input, plane, dtype) = (step.operands[0].view(), &gemm.plane, gemm.dtype);
     let narrow_cols = narrow_cols.next_multiple_of(32);
-    let [tiles_y, tiles_x] = plane.out.map(|extent| extent.div_ceil(SIDE));
-    let tiles = input.shape[0] * tiles_y * tiles_x;
 
     declare(&mut e, step, gemm, gemm.row_axes);
     e.constant("WARPGROUPS", tiling.warpgroups).constant("TILE_N", tiling.cols);
@@ -93,7 +91,7 @@ pub fn bottleneck(
         .constants("PATCH", &layout.patch);
     e.constant("PIXEL_BYTES", layout.pixel_bytes).constant("PATCH_STAGE_BYTES", layout.patch_stage_bytes);
     e.int("out_height", plane.out[0]).int("out_width", plane.out[1]);
-    e.int("tiles", tiles).divisor("tiles_y", tiles_y).divisor("tiles_x", tiles_x);
+    let tiles = declare_image_tiles(&mut e, input.shape[0], plane.out, [SIDE; 2]);
 
     e.declare(wgmma::definition(dtype, inner_cols, Factors::Shared));
     let patch = [1, layout.patch[0], layout.patch[1]];

@@ -6,7 +6,7 @@ use umiak_schedule::{Expression, Operand, Size, product};
 
 use super::chain::RangeCheck;
 use super::emitter::{BLOCK, Emitter, templates};
-use super::gemm::declare_factors;
+use super::gemm::{declare_factors, declare_image_tiles};
 use super::matrix::Matrix;
 use crate::launch::{Grid, Launch};
 use crate::overflow::stays_in_range;
@@ -51,12 +51,10 @@ pub fn first_layer(mut e: Emitter, step: &Step, layer: &FirstLayer, gpu: Propert
     const TILE: [usize; 2] = [8, 16];
     let residents = if declare_layer(&mut e, step) <= 32 { 4 } else { 3 };
     let (out, images) = (layer.plane.out, step.sink.destination.shape[0]);
-    let [tiles_y, tiles_x] = [0, 1].map(|axis| out[axis].div_ceil(TILE[axis]));
-    let tiles = images * tiles_y * tiles_x;
     declare_image(&mut e, &step.operands[0], layer, FirstLayer::SIDE);
     e.constant("SPAN_H", TILE[0]).constant("SPAN_W", TILE[1]);
     e.constant("THREADS", 32 * WARPS).constant("BLOCKS_PER_SM", residents);
-    e.int("tiles", tiles).divisor("tiles_y", tiles_y).divisor("tiles_x", tiles_x);
+    let tiles = declare_image_tiles(&mut e, images, out, TILE);
     e.int("out_height", out[0]).int("out_width", out[1]);
     let templates =
         templates!("tensor_core.cuh", "finish.cuh", "fragments.cuh", "image.cuh", "first_layer.cu");
@@ -72,14 +70,12 @@ pub fn stem(mut e: Emitter, step: &Step, Stem { layer, pooling }: &Stem, gpu: Pr
     // Two warps share a strip, by its filters or else by its rows.
     let (warps_down, rows) = if filters.shape[1].is(64) { (1, 7) } else { (2, 4) };
     let tile = [warps_down * rows, TILE_WIDTH];
-    let [tiles_y, tiles_x] = [0, 1].map(|axis| pooling.out[axis].div_ceil(tile[axis]));
-    let tiles = step.sink.destination.shape[0] * tiles_y * tiles_x;
 
     declare_factors(&mut e, filters.dtype);
     e.pointer("filters", filters).constant("ROWS", rows).constant("WARPS_DOWN", warps_down);
     e.constant("SPAN_H", 2 * tile[0] + 1).constant("SPAN_W", 2 * tile[1] + 1);
     e.constant("THREADS", 32 * WARPS).constant("BLOCKS_PER_SM", RESIDENTS);
-    e.int("tiles", tiles).divisor("tiles_y", tiles_y).divisor("tiles_x", tiles_x);
+    let tiles = declare_image_tiles(&mut e, step.sink.destination.shape[0], pooling.out, tile);
     e.ints("convolved_size", &layer.plane.out).ints("pool_before", &pooling.before);
     e.int("out_height", pooling.out[0]).int("out_width", pooling.out[1]);
     declare_image(&mut e, &step.operands[0], layer, Stem::TAPS);

@@ -2,6 +2,7 @@
 
 use umiak_gpu::Properties;
 use umiak_ir::DType;
+use umiak_schedule::Size;
 
 use super::chain::RangeCheck;
 use super::emitter::{BLOCK, Emitter, templates};
@@ -31,6 +32,14 @@ pub fn declare_windows(e: &mut Emitter, gemm: &Gemm) {
     e.ints("stride", &plane.strides).ints("dilation", &plane.dilations);
     e.divisor("out_height", plane.out[0]).divisor("out_width", plane.out[1]);
     e.divisor("channels", gemm.shape.channels).divisor("filter_width", plane.kernel[1]);
+}
+
+/// What `ImageTile` in `kernels/finish.cuh` needs. Gives the number of tiles.
+pub fn declare_image_tiles(e: &mut Emitter, images: Size, out: [Size; 2], tile: [usize; 2]) -> Size {
+    let [tiles_y, tiles_x] = [0, 1].map(|axis| out[axis].div_ceil(tile[axis]));
+    let tiles = images * tiles_y * tiles_x;
+    e.int("tiles", tiles).divisor("tiles_y", tiles_y).divisor("tiles_x", tiles_x);
+    tiles
 }
 
 /// What `kernels/gate.cuh` needs.

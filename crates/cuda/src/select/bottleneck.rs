@@ -24,30 +24,28 @@ fn find(
     selector: &Selector,
 ) -> Option<Bottleneck> {
     let (first, second) = chained(inner, widening)?;
+    let (inner_cols, wide_cols) = (filters(first)?, filters(second)?);
     let is_suited = first.patches.is_some()
         && links.has_one_reader(inner.sink.destination.buffer)
         && second.tma_epilogue.is_some()
-        && filters(second)? >= 2 * filters(first)?
+        && wide_cols >= 2 * inner_cols
         && inner.order == widening.order;
-    let two = Bottleneck {
+    if !is_suited {
+        return None;
+    }
+    let with = |narrow_cols| Bottleneck {
         inner: first.clone(),
         widening: second.clone(),
-        narrowing: None,
         order: inner.order.clone(),
-        cols: [filters(first)?, filters(second)?, 0],
+        cols: [inner_cols, wide_cols, narrow_cols],
     };
-    let three = next.filter(|next| next.order == two.order).and_then(|next| {
-        let (_, third) = chained(widening, next)?;
-        Some(Bottleneck {
-            narrowing: Some(third.clone()),
-            cols: [two.cols[0], two.cols[1], filters(third)?],
-            ..two.clone()
-        })
-    });
-    three
+    let narrow_cols =
+        next.filter(|next| next.order == inner.order).and_then(|next| filters(chained(widening, next)?.1));
+    narrow_cols
         .into_iter()
-        .chain([two])
-        .find(|layers| is_suited && tilings(layers, selector.target.gpu).next().is_some())
+        .chain([0])
+        .map(with)
+        .find(|layers| tilings(layers, selector.target.gpu).next().is_some())
 }
 
 /// Whether `step` can run after these.
@@ -69,7 +67,7 @@ pub fn join_bottlenecks(selector: &mut Selector) -> Result<()> {
             continue;
         };
         let mut joined = join(selector, done.remove(index), step, false)?;
-        if let Some(narrowing) = steps.next_if(|_| layers.narrowing.is_some()) {
+        if let Some(narrowing) = steps.next_if(|_| layers.narrows()) {
             joined = join(selector, joined, narrowing, true)?;
         }
         done.push(Step { work: Kernel::Bottleneck(Box::new(layers)), ..joined });

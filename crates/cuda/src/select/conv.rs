@@ -5,7 +5,7 @@ use umiak_schedule::{
     Expression, Function, Operand, Sink, Size, Task, Term, View, channels_last, is_empty, product,
 };
 
-use super::fragments::SmallConv;
+use super::fragments::{SmallConv, is_uniform_along};
 use super::gemm::{self, Factors};
 use super::selector::Selector;
 use super::separable;
@@ -52,9 +52,8 @@ impl Image {
         if !dtype.is_half() || factors[0] == factors[1] || !is_suited(a) || !is_suited(b) {
             return None;
         }
-        let is_gate =
-            |view: &View| [2, 3].iter().all(|&axis| view.strides[axis].is(0) || view.shape[axis].is(1));
-        let (images, gate) = [(a, b), (b, a)].into_iter().find(|(_, gate)| is_gate(gate))?;
+        let (images, gate) =
+            [(a, b), (b, a)].into_iter().find(|(_, gate)| is_uniform_along(gate, &[2, 3]))?;
         let gate = gate.permuted(&[0, 1]);
         self.source = Expression::load(images.clone());
         Some(gate)

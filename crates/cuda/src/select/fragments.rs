@@ -28,9 +28,14 @@ pub fn pack(
     Ok(packed)
 }
 
+/// Whether moving along these axes stays at one element.
+pub fn is_uniform_along(view: &View, axes: &[usize]) -> bool {
+    axes.iter().all(|&axis| view.strides[axis].is(0) || view.shape[axis].is(1))
+}
+
 /// Whether the view of images has the same element for all pixels of a channel.
 pub fn is_per_channel(view: &View) -> bool {
-    [0, 2, 3].iter().all(|&axis| view.strides[axis].is(0) || view.shape[axis].is(1))
+    is_uniform_along(view, &[0, 2, 3])
 }
 
 /// Only such an epilogue can run before a result has its place in memory.

@@ -78,11 +78,16 @@ impl TmaEpilogue {
 pub struct Bottleneck {
     pub inner: Gemm,
     pub widening: Gemm,
-    pub narrowing: Option<Gemm>,
     /// The order that each of the three would have as a step of its own.
     pub order: Vec<usize>,
     /// The filters of each, or none for a missing one.
     pub cols: [usize; 3],
+}
+
+impl Bottleneck {
+    pub fn narrows(&self) -> bool {
+        self.cols[2] > 0
+    }
 }
 
 /// A GEMM, and a 1x1 one that reads its result.

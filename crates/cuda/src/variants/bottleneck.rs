@@ -6,6 +6,7 @@ use umiak_gpu::Properties;
 
 use super::hopper::TMA_EPILOGUE_BARRIER_BYTES;
 use super::model::REGISTERS_PER_QUARTER;
+use super::patch::patch_stage;
 use crate::step::Bottleneck;
 
 /// The side of a warpgroup's square of pixels.
@@ -49,8 +50,7 @@ impl Tiling {
             && narrow <= 256
             && registers <= (REGISTERS_PER_QUARTER / self.warpgroups).min(255);
 
-        let patch = [0, 1].map(|axis| SIDE + (patches.kernel[axis] - 1) * patches.dilations[axis]);
-        let patch_stage_bytes = (patch[0] * patch[1] * pixel_bytes).next_multiple_of(1024);
+        let (patch, patch_stage_bytes) = patch_stage(&patches, [SIDE; 2], pixel_bytes);
         let filter_bytes =
             layers.inner.plane.taps() * inner * pixel_bytes + wide * (inner + narrow) * element_bytes;
         let buffer_bytes =

@@ -37,6 +37,12 @@ pub struct Layout {
     pub residents: usize,
 }
 
+/// The height and width of the patch that a tile reads, and the shared memory for this many bytes of each pixel.
+pub fn patch_stage(layer: &Patches, tile: [usize; 2], pixel_bytes: usize) -> ([usize; 2], usize) {
+    let patch = [0, 1].map(|axis| tile[axis] + (layer.kernel[axis] - 1) * layer.dilations[axis]);
+    (patch, (patch[0] * patch[1] * pixel_bytes).next_multiple_of(STAGE_ALIGNMENT))
+}
+
 /// Offers each sensible tiling with its time in clock cycles.
 pub fn estimate(gemm: &GemmSize, layer: &Patches, gpu: Properties, mut offer: impl FnMut(usize, Tiling)) {
     let all_cols = gemm.shape.cols.next_multiple_of(32);
@@ -70,8 +76,7 @@ impl Tiling {
 
     /// With as many blocks on a multiprocessor as can keep all their filters, or else as can stream them.
     pub fn layout(&self, layer: &Patches, gpu: Properties) -> Option<Layout> {
-        let patch = [0, 1].map(|axis| self.tile()[axis] + (layer.kernel[axis] - 1) * layer.dilations[axis]);
-        let patch_stage_bytes = (patch[0] * patch[1] * self.slab_bytes).next_multiple_of(STAGE_ALIGNMENT);
+        let (patch, patch_stage_bytes) = patch_stage(layer, self.tile(), self.slab_bytes);
         let filter_stage_bytes = layer.kernel[1] * self.cols * self.slab_bytes;
         let all_filters = layer.kernel[0] * layer.channel_bytes.div_ceil(self.slab_bytes);
         let with = |residents: usize, filters_stay: bool| {
