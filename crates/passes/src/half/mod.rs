@@ -3,12 +3,13 @@
 #[cfg(test)]
 mod bf16_tests;
 mod format;
+mod masks;
 mod plan;
 mod ranges;
 #[cfg(test)]
 mod tests;
 
-use umiak_ir::{Activation, Class, DType, Graph, Node, Op, Rebuild, Result, Rewrite, Tensor, Value};
+use umiak_ir::{Class, DType, Graph, Node, Op, Rebuild, Result, Rewrite, Tensor, Value};
 
 pub use format::HalfFormat;
 use plan::Plan;
@@ -68,19 +69,29 @@ impl Converter {
         if dtype != DType::F32 || !self.plan.is_half(node) || plan::takes_coordinates(&node.op, position) {
             return converted(r, old, dtype);
         }
-        if plan::takes_mask(&node.op, position) && self.plan.is_unbounded(old) {
-            let (mask, limit) = (r.mapped(old)?, self.format.mask_limit());
-            let mask = r.activation(Activation::Clip { min: -limit, max: limit }, mask)?;
-            return r.cast(mask, self.format.dtype());
+        if plan::takes_mask(&node.op, position) && self.plan.unbounded_mask(node).is_some() {
+            return r.mapped(old);
         }
         converted(r, old, self.format.dtype())
+    }
+
+    /// Brings the mask among the `operands` of a 16-bit attention layer into range.
+    fn convert_mask(&self, r: &mut Rebuild, old: Value, operands: &mut [Value]) -> Result<()> {
+        if self.format.can_overflow() && masks::may_absorb(r.source, old) {
+            [operands[0], operands[3]] = masks::with_hidden_rows_leveled(r, operands[0], operands[3])?;
+        }
+        operands[3] = masks::clamped(r, operands[3], self.format)?;
+        Ok(())
     }
 }
 
 impl Rewrite for Converter {
     fn rewrite(&mut self, r: &mut Rebuild, node: &Node) -> Result<Option<Vec<Value>>> {
-        let inputs: Vec<_> =
+        let mut inputs: Vec<_> =
             (0..node.inputs.len()).map(|position| self.operand(r, node, position)).collect::<Result<_>>()?;
+        if let Some(mask) = self.plan.unbounded_mask(node) {
+            self.convert_mask(r, mask, &mut inputs)?;
+        }
         let half = self.format.dtype();
         let results = match &node.op {
             Op::If => r.branch(inputs[0], |r, taken| self.block(r, &node.blocks[usize::from(!taken)], &[])),

@@ -64,7 +64,13 @@ impl Plan {
         self.half_nodes[node.id.index()]
     }
 
-    pub fn is_unbounded(&self, value: Value) -> bool {
+    /// The mask of a 16-bit attention layer, if it may be out of range.
+    pub fn unbounded_mask(&self, node: &Node) -> Option<Value> {
+        let mask = *node.inputs.get(3).filter(|_| takes_mask(&node.op, 3) && self.is_half(node))?;
+        self.is_unbounded(mask).then_some(mask)
+    }
+
+    fn is_unbounded(&self, value: Value) -> bool {
         self.storage[value.index()] == Storage::Unbounded
     }
 }

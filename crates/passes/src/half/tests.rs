@@ -141,13 +141,35 @@ fn a_sampling_grid_stays_in_single_beside_its_image() {
 fn a_huge_attention_mask_is_clamped() {
     let graph = graph_of(&[1, 1, 4, 4], |b, x| {
         let mask = b.relu(x)?;
-        let mask = b.mul(mask, -1e9)?;
+        let mask = b.mul(mask, -1e6)?;
         b.op(Op::Attention { scale: 0.5 }, &[x, x, x, mask])
     });
     let half = to_half(&graph, &HalfOptions::default()).unwrap();
     assert_eq!(precisions(&half), ["Relu32", "Mul32", "Cast16", "Clip32", "Cast16", "Attention16", "Cast32"]);
     let all_masked = Tensor::new(&[1, 1, 4, 4], vec![1f32; 16]);
     assert_eq!(run(&half, std::slice::from_ref(&all_masked))[0], all_masked);
+}
+
+#[test]
+fn a_row_that_a_huge_mask_hides_weighs_its_least_hidden_keys_alike() {
+    let masked_by = |levels: [i64; 9], is_constant: bool| {
+        let graph = graph_of(&[1, 2, 3, 4], |b, x| {
+            let levels = b.tensor(Tensor::new(&[3, 3], levels.to_vec()).cast(DType::F32));
+            let zero = b.reduce_all(Reduction::Max, x)?;
+            let zero = b.sub(zero, zero)?;
+            let levels = if is_constant { levels } else { b.add(levels, zero)? };
+            let mask = b.mul(levels, -1e9)?;
+            b.op(Op::Attention { scale: 2.0 }, &[x, x, x, mask])
+        });
+        let half = to_half(&graph, &HalfOptions::default()).unwrap();
+        assert!(precisions(&half).contains(&"Attention16".into()));
+        assert!(relative_error(&graph, &half, &feed(&graph, 1)) < 2e-3, "{half}");
+        precisions(&half)
+    };
+    for is_constant in [false, true] {
+        masked_by([0, 1, 0, 1, 1, 1, 1, 2, 1], is_constant);
+    }
+    assert_eq!(masked_by([0, 1, 1, 0, 0, 1, 0, 0, 0], true), ["Cast16", "Attention16", "Cast32"]);
 }
 
 #[test]

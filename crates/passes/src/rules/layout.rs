@@ -137,6 +137,21 @@ pub fn drop_expand_before_broadcast(r: &mut Rewriter, node: &Node) -> Matched<Va
     None.matched()
 }
 
+/// `f(expand(x), y)` becomes `expand(f(x, y))`, so that `f` has less to do and the expansion meets a broadcast that
+/// makes it needless. Up to Paddle 2.6, `where` broadcasts its operands by adding zeros of all their shapes.
+pub fn sink_expand(r: &mut Rewriter, node: &Node) -> Matched<Value> {
+    let (mut operands, mut shapes) = (node.inputs.clone(), Vec::new());
+    for operand in &mut operands {
+        while let Some(expand) = r.producer(*operand).filter(|producer| producer.op == Op::Expand) {
+            *operand = expand.inputs[0];
+            shapes.push(expand.inputs[1]);
+        }
+    }
+    matches(!shapes.is_empty())?;
+    let result = r.op(node.op.clone(), &operands)?;
+    Ok(shapes.into_iter().try_fold(result, |result, shape| r.op(Op::Expand, &[result, shape]))?)
+}
+
 #[cfg(test)]
 mod tests {
     use umiak_ir::{Builder, Result};
@@ -248,5 +263,33 @@ mod tests {
         };
         assert_rewrites(&expanded_to(1), "drop_expand_before_broadcast", &["Max"]);
         assert_declines(&expanded_to(2), "drop_expand_before_broadcast");
+    }
+
+    #[test]
+    fn arithmetic_comes_before_an_expand() {
+        let graph = graph_of(&[1, ANY], |b, x| {
+            let rows = b.expand(x, &[3, 1][..])?;
+            b.mul(rows, x)
+        });
+        assert_rewrites(&graph, "sink_expand", &["Mul", "Expand"]);
+    }
+
+    #[test]
+    fn a_where_loses_the_zeros_that_broadcast_its_operands() {
+        let graph = graph_of(&[2, ANY, ANY], |b, x| {
+            let first = b.slice(x, 0, 0, 1)?;
+            let condition = b.binary(umiak_ir::Binary::Less, first, 0.0)?;
+            let mut zeros_like = |like: Value| {
+                let operands = [b.scalar(b.dtype(like), 0.0), b.op(Op::Shape, &[like])?];
+                let zeros = b.op(Op::Expand, &operands)?;
+                b.cast(zeros, DType::F32)
+            };
+            let zeros = [zeros_like(x)?, zeros_like(condition)?];
+            let (zeros, ones) = (b.add(zeros[0], zeros[1])?, b.cast(condition, DType::F32)?);
+            let [condition, fill, x] = [b.add(ones, zeros)?, b.add(zeros, -9.0)?, b.add(x, zeros)?];
+            let condition = b.cast(condition, DType::Bool)?;
+            b.select(condition, fill, x)
+        });
+        assert_rewrites(&graph, "sink_expand", &["Slice", "Less", "Where"]);
     }
 }

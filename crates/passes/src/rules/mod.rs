@@ -5,6 +5,7 @@ mod affine;
 mod attention;
 mod conv;
 mod layout;
+mod masks;
 mod matmul;
 mod norm;
 mod patterns;
@@ -71,6 +72,7 @@ pub const SHARED: &[Rule] = &[
     rule!(layout::squeeze_instead_of_gather, Op::Gather { .. }),
     rule!(layout::merge_casts, Op::Cast(_)),
     rule!(layout::drop_expand_before_broadcast, Op::Binary(_) | Op::Where),
+    rule!(layout::sink_expand, Op::Binary(Add | Sub | Mul) | Op::Cast(_) | Op::Where),
 ];
 
 /// The rules that stored quantized models were calibrated after. Their plans name the layers and tensors

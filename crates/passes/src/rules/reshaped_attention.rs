@@ -2,41 +2,33 @@
 
 use umiak_ir::{Binary, Dim, Node, Op, Operand, Result, Value};
 
-use super::attention::Scores;
-use super::patterns::{MAX_CHAIN, either_order};
+use super::masks::{Logits, behind_views};
 use crate::rewriter::{Matched, OrDecline, Rewriter, matches, require};
 
-/// A fill of at most this hides an element, beside any that is not hidden.
-const HIDING_FILL: f64 = -1e4;
-
-/// What is added to the scores while they have the shape of `host`.
-struct Mask {
-    kind: MaskKind,
-    host: Value,
-}
-
-enum MaskKind {
-    Added(Value),
-    /// The operands of a `where`, with `None` for the scores.
-    Chosen(Value, [Option<Value>; 2]),
-}
-
 /// Attention with three to five axes, several masks, masks on a reshape of the scores (as shifted windows have), a
-/// `where` for a mask, or keys and values that several heads share. What is repeated becomes an expansion.
+/// `where` for a mask, a mask with extents of its own, or keys and values that several heads share. What is repeated becomes an expansion.
 pub fn recognize_reshaped_attention(r: &mut Rewriter, node: &Node) -> Matched<Value> {
     let (weights, value, rank) = (node.inputs[0], node.inputs[1], r.rank(node.output()));
     matches((3..=5).contains(&rank) && r.rank(weights) == rank)?;
     let softmax = r.sole_producer(behind_views(r, weights))?;
     matches(softmax.op == Op::Softmax { axis: r.rank(softmax.output()) - 1 })?;
-    let (product, scores, masks) = masked_scores(r, softmax.inputs[0])?;
-    let (query, lead) = (scores.query, r.shape(node.output())[..rank - 2].to_vec());
-    matches(r.ty(product) == r.ty(weights) && r.shape(query).starts_with(&lead) && r.rank(query) == rank)?;
+    let logits = Logits::behind(r, softmax.inputs[0])?;
+    let Logits { product, ref scores, ref masks, .. } = logits;
+    matches([scores.query, scores.transposed_key, value].iter().all(|&operand| r.rank(operand) == rank))?;
+    matches(if logits.is_widened {
+        // With as many values as keys, a mask that is wider than those is an error either way.
+        let has_a_value_for_each_key = r.shape(value)[rank - 2] == r.shape(product)[r.rank(product) - 1];
+        rank == 4 && !logits.is_reshaped && weights == softmax.output() && has_a_value_for_each_key
+    } else {
+        r.ty(product) == r.ty(weights)
+    })?;
     let is_quantized = |x: Value| r.producer(x).is_some_and(|n| matches!(n.op, Op::Dequantize { .. }));
     require(
-        ![query, scores.transposed_key, value].into_iter().any(is_quantized),
+        ![scores.query, scores.transposed_key, value].into_iter().any(is_quantized),
         "the products are quantized",
     )?;
-    matches(r.rank(scores.transposed_key) == rank && r.rank(value) == rank)?;
+    let (query, lead) = (logits.query(r)?, r.shape(node.output())[..rank - 2].to_vec());
+    matches(r.shape(query).starts_with(&lead))?;
 
     let host = masks.iter().map(|mask| mask.host).max_by_key(|&host| r.rank(host)).unwrap_or(product);
     let heads = match &lead[..] {
@@ -46,7 +38,7 @@ pub fn recognize_reshaped_attention(r: &mut Rewriter, node: &Node) -> Matched<Va
         _ => 1.into(),
     };
     let heads = heads.extent().filter(|&heads| heads > 0).or_decline("the number of heads is not known")?;
-    let mask = combined_mask(r, &masks, host, query, heads)?;
+    let mask = combined_mask(r, &logits, host, query, heads)?;
     let key = r.transpose_matrix(scores.transposed_key)?;
     let mut operands = Vec::new();
     for operand in [query, key, value] {
@@ -60,89 +52,20 @@ pub fn recognize_reshaped_attention(r: &mut Rewriter, node: &Node) -> Matched<Va
     Ok(r.reshape(result, &shape)?)
 }
 
-/// What `value` is a view of, with the same matrices.
-fn behind_views(r: &Rewriter, mut value: Value) -> Value {
-    let matrix = |value| r.shape(value).last_chunk::<2>();
-    while let Ok(view) = r.sole_producer(value)
-        && view.op.is_view()
-        && matrix(view.inputs[0]) == matrix(value)
-    {
-        value = view.inputs[0];
-    }
-    value
-}
-
-fn masked_scores(r: &Rewriter, logits: Value) -> Matched<(Value, Scores, Vec<Mask>)> {
-    fn search(r: &Rewriter, value: Value, room: usize) -> Matched<(Value, Scores, Vec<Mask>)> {
-        let host = behind_views(r, value);
-        if let Ok(scores) = Scores::behind(r, host) {
-            return Ok((host, scores, Vec::new()));
-        }
-        let node = r.sole_producer(host)?;
-        let below = |inner: Value, kind: MaskKind| {
-            matches(room > 0 && r.ty(inner) == r.ty(host))?;
-            let (product, scores, mut masks) = search(r, inner, room - 1)?;
-            masks.push(Mask { kind, host });
-            Ok((product, scores, masks))
-        };
-        match (&node.op, &node.inputs[..]) {
-            (Op::Binary(Binary::Add), _) => {
-                either_order(node, |inner, mask| below(inner, MaskKind::Added(mask)))
-            }
-            (Op::Where, &[condition, inner, fill]) if only_hides(r, condition, false, fill) => {
-                below(inner, MaskKind::Chosen(condition, [None, Some(fill)]))
-            }
-            (Op::Where, &[condition, fill, inner]) if only_hides(r, condition, true, fill) => {
-                below(inner, MaskKind::Chosen(condition, [Some(fill), None]))
-            }
-            _ => None.matched(),
-        }
-    }
-    search(r, logits, MAX_CHAIN / 2)
-}
-
-/// Whether adding `fill` does as well as replacing by it. In a row that is all hidden, a finite one would not.
-fn only_hides(r: &Rewriter, condition: Value, hides_if: bool, fill: Value) -> bool {
-    let leaves_every_row = || {
-        let Some(tensor) = r.constant(condition).filter(|tensor| tensor.rank() > 0 && !tensor.is_empty())
-        else {
-            return false;
-        };
-        let columns = tensor.shape()[tensor.rank() - 1];
-        tensor.to_i64s().chunks(columns).all(|row| row.contains(&i64::from(!hides_if)))
-    };
-    let fill = r.uniform_value(unexpanded(r, fill));
-    fill.is_some_and(|fill| fill == f64::NEG_INFINITY || fill <= HIDING_FILL && leaves_every_row())
-}
-
-fn unexpanded(r: &Rewriter, value: Value) -> Value {
-    r.producer(value).filter(|node| node.op == Op::Expand).map_or(value, |node| node.inputs[0])
-}
-
 /// The sum of the masks, for scores of `[batch, heads, rows, columns]`.
 fn combined_mask(
     r: &mut Rewriter,
-    masks: &[Mask],
+    logits: &Logits,
     host: Value,
     query: Value,
     heads: usize,
 ) -> Matched<Option<Value>> {
     let (shape, mut sum) = (r.shape(host).to_vec(), None);
-    for mask in masks {
-        let added = match mask.kind {
-            MaskKind::Added(added) => added,
-            MaskKind::Chosen(condition, choices) => {
-                let numbers = choices.map(|fill| fill.and_then(|fill| r.uniform_value(unexpanded(r, fill))));
-                let [a, b] = numbers.map(|number| {
-                    let dtype = r.dtype(host);
-                    r.scalar(dtype, number.unwrap_or(0.0))
-                });
-                r.op(Op::Where, &[condition, a, b])?
-            }
-        };
+    for mask in &logits.masks {
+        let added = mask.addend(r)?;
         let own = r.shape(mask.host);
         let agrees = shape.ends_with(&own[own.len() - varying_axes(r, added)..]);
-        require(agrees, "its masks have unrelated shapes")?;
+        require(agrees || !logits.is_reshaped, "its masks have unrelated shapes")?;
         let added = with_rank_at_most(r, added, shape.len())?;
         sum = Some(sum.map_or(Ok(added), |sum| r.add(sum, added))?);
     }
@@ -193,7 +116,7 @@ fn by_head(r: &mut Rewriter, matrices: Value, heads: usize) -> Result<Value> {
 
 #[cfg(test)]
 mod tests {
-    use umiak_ir::{Builder, Graph, Tensor};
+    use umiak_ir::{Builder, DType, Evaluator, Executor, Graph, Tensor};
 
     use super::*;
     use crate::Target;
@@ -260,7 +183,7 @@ mod tests {
     }
 
     #[test]
-    fn a_where_is_a_mask_unless_it_hides_a_whole_row() {
+    fn a_where_beside_a_bias_is_a_mask_unless_it_hides_a_whole_row() {
         let hiding_above = |diagonal: i64| {
             attention(
                 &[ANY, 2, 5, 4],
@@ -268,11 +191,72 @@ mod tests {
                 |b, scores| {
                     let visible =
                         b.tensor(Tensor::from_bools(&[5, 5], (0..25).map(|at| at % 5 <= at / 5 + diagonal)));
+                    let bias = weights(b, &[5, 5]);
+                    let scores = b.add(scores, bias)?;
                     b.select(visible, scores, -1e4)
                 },
             )
         };
         assert_fuses(&hiding_above(0));
         assert_declines(&hiding_above(-1), RULE);
+    }
+
+    /// Two layers, whose mask is an input with dynamic extents of its own.
+    fn masked_by_an_input(mask: impl Fn(&mut Builder, Value, Value) -> Result<Value>) -> Result<Graph> {
+        let mut b = Builder::new();
+        let mut x = b.input("x", DType::F32, &[None, Some(2), None, Some(4)])?;
+        let given = b.input("mask", DType::F32, &[None, Some(1), None, None])?;
+        for _ in 0..2 {
+            let key = b.transpose_matrix(x)?;
+            let scores = b.matmul(x, key)?;
+            let logits = mask(&mut b, scores, given)?;
+            let weights = b.op(Op::Softmax { axis: 3 }, &[logits])?;
+            x = b.matmul(weights, x)?;
+        }
+        b.output("y", x);
+        Ok(b.finish())
+    }
+
+    #[test]
+    fn a_mask_that_is_an_input_broadcasts_either_way() -> Result<()> {
+        let added = masked_by_an_input(|b, scores, mask| b.add(scores, mask))?;
+        let filled = masked_by_an_input(|b, scores, mask| {
+            let hidden = b.binary(Binary::Less, mask, 0.5)?;
+            b.select(hidden, -1e9, scores)
+        })?;
+        for graph in [added, filled] {
+            let (optimized, count) = optimized_for(Target::Any, &graph, RULE);
+            assert_eq!(count, 2, "{optimized}");
+            let inputs = |[batch, length]: [usize; 2], [masks, rows, columns]: [usize; 3]| {
+                [random(&[batch, 2, length, 4], 1), random(&[masks, 1, rows, columns], 2)]
+            };
+            for (x, mask) in [([3, 5], [1, 1, 5]), ([1, 5], [3, 5, 1]), ([2, 1], [2, 3, 1])] {
+                assert!(relative_error(&graph, &optimized, &inputs(x, mask)) < 1e-5);
+            }
+            assert!(Evaluator::new(optimized).run(&inputs([2, 1], [2, 1, 3])).is_err());
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_row_that_a_where_hides_takes_the_mean_of_the_values() {
+        for (fill, hides_if) in [(-1e4, true), (-1e9, false), (f64::from(f32::MIN), true)] {
+            for shape in [&[ANY, 2, ANY, 4][..], &[2, ANY, 4]] {
+                let from_the_diagonal_on = |b: &mut Builder, scores| {
+                    let length = b.extent(scores, shape.len() - 1)?;
+                    let operands = [b.scalar(DType::I64, 0), length, b.scalar(DType::I64, 1)];
+                    let keys = b.op(Op::Range, &operands)?;
+                    let queries = b.unsqueeze(keys, &[1])?;
+                    if hides_if {
+                        let hidden = b.binary(Binary::LessEqual, queries, keys)?;
+                        b.select(hidden, fill, scores)
+                    } else {
+                        let visible = b.binary(Binary::Less, keys, queries)?;
+                        b.select(visible, scores, fill)
+                    }
+                };
+                assert_fuses(&attention(shape, |b, x| b.tanh(x), from_the_diagonal_on));
+            }
+        }
     }
 }
