@@ -197,6 +197,11 @@ impl Graph {
         self.nodes_within(&self.main)
     }
 
+    /// The main block, and those of all nodes.
+    pub fn all_blocks(&self) -> impl Iterator<Item = &Block> {
+        [&self.main].into_iter().chain(self.all_nodes().into_iter().flat_map(|node| &node.blocks))
+    }
+
     /// The nodes of `block` and of the blocks inside it.
     pub fn nodes_within<'a>(&'a self, block: &'a Block) -> Vec<&'a Node> {
         let mut found = Vec::with_capacity(block.nodes.len());

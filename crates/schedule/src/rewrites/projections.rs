@@ -1,7 +1,7 @@
 //! Makes one product of those that share their input, such as the query, key and value of an attention layer.
 
 use rustc_hash::FxHashMap;
-use umiak_ir::{Binary, Graph, Node, NodeId, Op, Rebuild, Result, Tensor, Uses, Value, rebuild};
+use umiak_ir::{Binary, Block, Graph, Node, NodeId, Op, Rebuild, Result, Tensor, Uses, Value, rebuild};
 
 /// `x @ weight + bias` with constant parameters, which no further pointwise operator follows.
 struct Projection<'a> {
@@ -28,19 +28,15 @@ impl<'a> Projection<'a> {
 
 pub fn merge_projections(graph: Graph) -> Result<Graph> {
     let uses = graph.uses();
-    let mut siblings: FxHashMap<Value, Vec<Projection>> = FxHashMap::default();
-    for projection in graph.nodes(graph.main()).filter_map(|node| Projection::find(&graph, &uses, node)) {
-        siblings.entry(projection.product.inputs[0]).or_default().push(projection);
-    }
-    siblings.retain(|_, projections| projections.len() > 1);
-    if siblings.is_empty() {
+    let families = graph.all_blocks().flat_map(|block| families(&graph, &uses, block));
+    let families: FxHashMap<_, _> = families.map(|family| (family[0].product.id, family)).collect();
+    if families.is_empty() {
         return Ok(graph);
     }
 
     let mut replacements: FxHashMap<NodeId, Value> = FxHashMap::default();
     rebuild(&graph, |r, node| {
-        let family = node.inputs.first().and_then(|x| siblings.get(x));
-        if let Some(projections) = family.filter(|projections| projections[0].product.id == node.id) {
+        if let Some(projections) = families.get(&node.id) {
             for (projection, part) in projections.iter().zip(merged(r, projections)?) {
                 replacements.insert(projection.product.id, part);
                 replacements.extend(projection.sum.map(|(sum, _)| (sum.id, part)));
@@ -48,6 +44,15 @@ pub fn merge_projections(graph: Graph) -> Result<Graph> {
         }
         Ok(replacements.get(&node.id).map(|&part| vec![part]))
     })
+}
+
+/// The block's projections that share their input with another.
+fn families<'a>(graph: &'a Graph, uses: &Uses, block: &'a Block) -> Vec<Vec<Projection<'a>>> {
+    let mut by_input: FxHashMap<Value, Vec<Projection>> = FxHashMap::default();
+    for projection in graph.nodes(block).filter_map(|node| Projection::find(graph, uses, node)) {
+        by_input.entry(projection.product.inputs[0]).or_default().push(projection);
+    }
+    by_input.into_values().filter(|projections| projections.len() > 1).collect()
 }
 
 fn merged(r: &mut Rebuild, projections: &[Projection]) -> Result<Vec<Value>> {
@@ -66,4 +71,28 @@ fn merged(r: &mut Rebuild, projections: &[Projection]) -> Result<Vec<Value>> {
     let sum = r.add(product, bias)?;
     let widths: Vec<_> = projections.iter().map(|projection| projection.width as i64).collect();
     r.split(sum, last_axis, &widths)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rewrites::testing::*;
+
+    #[test]
+    fn projections_merge_within_each_block() -> Result<()> {
+        let graph = network(&[None, Some(4)], |n, x| {
+            let weights = [8, 16, 24].map(|width| n.numbers(&[4, width]));
+            let outside = n.b.matmul(x, weights[0])?;
+            let inside = repeated(&mut n.b, |b| {
+                let parts = [b.matmul(x, weights[1])?, b.matmul(x, weights[2])?];
+                b.concat(&parts, 1)
+            })?;
+            let last = n.b.gather(inside, -1, 0)?;
+            n.b.concat(&[outside, last], 1)
+        })?;
+        let merged = merge_projections(graph.clone())?;
+        assert_same_results(&graph, &merged)?;
+        assert_eq!(channels_of(&merged, "MatMul"), [8, 40]);
+        Ok(())
+    }
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use umiak_ir::{Dim, Graph, Node, NodeId, Op, Rebuild, Result, Uses, Value, rebuild};
+use umiak_ir::{Block, Dim, Graph, Node, NodeId, Op, Rebuild, Result, Uses, Value, rebuild};
 
 use super::readers::readers;
 
@@ -13,9 +13,11 @@ const ASSUMED_EXTENT: i64 = 64;
 
 pub fn select_rows_first(graph: Graph) -> Result<Graph> {
     let uses = graph.uses();
-    let selections = graph.nodes(graph.main()).filter(|node| selects_few_rows(&graph, node));
-    let cones: FxHashMap<_, _> =
-        selections.filter_map(|node| Some((node.id, cone(&graph, &uses, node)?))).collect();
+    let mut cones = FxHashMap::default();
+    for block in graph.all_blocks() {
+        let selections = graph.nodes(block).filter(|node| selects_few_rows(&graph, node));
+        cones.extend(selections.filter_map(|node| Some((node.id, cone(&graph, &uses, block, node)?))));
+    }
     if cones.is_empty() {
         return Ok(graph);
     }
@@ -51,8 +53,8 @@ fn leading(graph: &Graph, value: Value) -> &[Dim] {
     graph.shape(value).split_last().map_or(&[], |(_, leading)| leading)
 }
 
-/// The nodes whose results only the selection needs, in order, if a layer is among them.
-fn cone<'a>(graph: &'a Graph, uses: &Uses, selection: &'a Node) -> Option<Vec<&'a Node>> {
+/// The nodes of the block whose results only the selection needs, in order, if a layer is among them.
+fn cone<'a>(graph: &'a Graph, uses: &Uses, block: &Block, selection: &'a Node) -> Option<Vec<&'a Node>> {
     let rows = leading(graph, selection.inputs[0]);
     let is_index = |value: Value| selection.inputs[1..].contains(&value);
     let (mut inside, mut nodes) = (FxHashSet::from_iter([selection.id]), Vec::new());
@@ -65,7 +67,8 @@ fn cone<'a>(graph: &'a Graph, uses: &Uses, selection: &'a Node) -> Option<Vec<&'
         let is_private = readers(graph, uses, result).all(|reader| inside.contains(&reader.id))
             && !uses.is_result(result)
             && !is_index(result);
-        if is_private && treats_rows_alike(graph, node) && leading(graph, result) == rows {
+        let keeps_rows = || treats_rows_alike(graph, node) && leading(graph, result) == rows;
+        if is_private && keeps_rows() && block.nodes.binary_search(&node.id).is_ok() {
             inside.insert(node.id);
             nodes.insert(0, node);
             candidates.extend(producers(&node.inputs));
@@ -145,6 +148,22 @@ mod tests {
             n.b.op(Op::GatherNd, &[y, places])
         };
         assert_eq!(rows_of_products(false, picked)?, [3, 3]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_loop_selects_before_its_own_layers_only() -> Result<()> {
+        let graph = network(&[None, Some(6), Some(4)], |n, x| {
+            let weight = n.numbers(&[4, 4]);
+            let outside = n.b.matmul(x, weight)?;
+            repeated(&mut n.b, |b| {
+                let inside = b.matmul(outside, weight)?;
+                b.slice(inside, 1, -1, i64::MAX)
+            })
+        })?;
+        let selected = select_rows_first(graph.clone())?;
+        assert_same_results(&graph, &selected)?;
+        assert_eq!(channels_of(&selected, "MatMul"), [6, 1]);
         Ok(())
     }
 }

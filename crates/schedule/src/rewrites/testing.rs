@@ -1,6 +1,8 @@
 //! Small networks with seeded weights, for the tests of the rewrites.
 
-use umiak_ir::{Builder, DType, Evaluator, Executor, Graph, Op, Padding, Result, Tensor, Value, Window};
+use umiak_ir::{
+    Builder, DType, Evaluator, Executor, Graph, LoopStep, Op, Padding, Result, Tensor, Value, Window,
+};
 
 pub struct Network {
     pub b: Builder,
@@ -43,6 +45,13 @@ pub fn image_network(
     body: impl FnOnce(&mut Network, Value) -> Result<Value>,
 ) -> Result<Graph> {
     network(&[None, Some(channels), None, None], body)
+}
+
+/// The results of two iterations of a loop, stacked.
+pub fn repeated(b: &mut Builder, body: impl Fn(&mut Builder) -> Result<Value>) -> Result<Value> {
+    let (limit, condition) = (b.scalar(DType::I64, 2), b.scalar(DType::Bool, 1));
+    let step = |b: &mut Builder| Ok(LoopStep { condition, carried: Vec::new(), scanned: vec![body(b)?] });
+    Ok(b.repeat(Some(limit), condition, &[], |b, _, _| step(b))?[0])
 }
 
 /// The second extent of the result of each operator of this name.
