@@ -16,7 +16,7 @@ const LARGEST_WINDOW: usize = 7;
 /// Tiles are 16 pixels wide.
 const NARROWEST_IMAGE: i64 = 10;
 /// Each block keeps the weights of its 1x1 layers in shared memory. With more, a GEMM of their own is faster.
-const MOST_WEIGHTS: usize = 32_000;
+const MOST_WEIGHTS: usize = 20_000;
 
 /// The depthwise convolution that `task` is, if tensor cores can do it.
 pub fn alone(task: &Task) -> Option<Separable> {
