@@ -70,12 +70,9 @@ fn has_layer(graph: &Graph, node: &Node) -> bool {
             to.size() > 1 && graph.uniform_value(node.inputs[1]).is_some_and(|depth| depth > 0.0)
         }
         Op::MatMul => dtype.is_float(),
-        // The layer's result has the shape of the query, and the builder fails on one in or before a loop. Its mask
-        // is cut to the number of keys, which would hide one that is too long.
+        // The layer's result has the shape of the query, and the builder fails on one in or before a loop.
         Op::Attention { .. } => {
-            let columns = node.inputs.get(3).and_then(|&mask| graph.shape(mask).last());
             graph.shape(x)[3] == graph.shape(node.inputs[2])[3]
-                && columns.is_none_or(|columns| columns.is(1) || *columns == graph.shape(node.inputs[1])[2])
                 && !graph.all_nodes().iter().any(|node| node.op == Op::Loop)
         }
         Op::Conv { window, .. } => window.padding != Padding::Same,

@@ -84,7 +84,9 @@ impl Lowering<'_> {
         // The mask broadcasts only over the batch and the heads.
         if let Some(&mask) = node.inputs.get(3) {
             let mut sizes = [vec![Known(1); 4 - self.graph.rank(mask)], self.extents(mask)].concat();
-            (sizes[2], sizes[3]) = (self.extents(node.inputs[0])[2], self.extents(node.inputs[1])[2]);
+            let (queries, keys) = (self.extents(node.inputs[0])[2], self.extents(node.inputs[1])[2]);
+            // One that is too long stays so, for the layer to refuse.
+            (sizes[2], sizes[3]) = (queries, self.broadcast_size(sizes[3], keys));
             inputs.push(self.broadcast_to(mask, sizes));
         }
         self.add(Kind::Attention, &inputs)

@@ -120,7 +120,7 @@ impl Lowering<'_> {
         self.broadcast_to(node.inputs[0], sizes)
     }
 
-    fn broadcast_size(&mut self, a: Size, b: Size) -> Size {
+    pub(super) fn broadcast_size(&mut self, a: Size, b: Size) -> Size {
         if a == Known(1) || b == Known(1) {
             return if a == Known(1) { b } else { a };
         }
