@@ -1,9 +1,11 @@
 //! Makes one product of those that share their input, such as the query, key and value of an attention layer.
 
+use std::iter::successors;
+
 use rustc_hash::FxHashMap;
 use umiak_ir::{Binary, Block, Graph, Node, NodeId, Op, Rebuild, Result, Tensor, Uses, Value, rebuild};
 
-/// `x @ weight + bias` with constant parameters, which no further pointwise operator follows.
+/// `x @ weight + bias` with constant parameters, whose kernel could take on no further operator.
 struct Projection<'a> {
     product: &'a Node,
     sum: Option<(&'a Node, Value)>,
@@ -21,9 +23,18 @@ impl<'a> Projection<'a> {
             .filter(|node| node.op == Op::Binary(Binary::Add));
         let sum = adder.and_then(|node| Some((node, node.inputs.iter().copied().find(is_bias)?)));
         let result = sum.map_or(product, |(node, _)| node).output();
-        let loses_fusion = uses.readers(result).iter().any(|&reader| graph.node(reader).op.is_elementwise());
+        let loses_fusion = uses.readers(result).iter().any(|&reader| graph.node(reader).op.is_elementwise())
+            || is_concatenated(graph, uses, result);
         (width.is_multiple_of(8) && !loses_fusion).then_some(Self { product, sum, width })
     }
+}
+
+/// On its own, such a product writes straight into the concatenation, as into a decoder's cache.
+fn is_concatenated(graph: &Graph, uses: &Uses, value: Value) -> bool {
+    let reader = |value: Value| uses.sole_reader(value).map(|id| graph.node(id));
+    let is_free = |node: &Node| node.op.is_view() || matches!(node.op, Op::Transpose { .. });
+    let readers = successors(reader(value), |node| is_free(node).then(|| reader(node.output()))?);
+    readers.last().is_some_and(|node| matches!(node.op, Op::Concat { .. }))
 }
 
 pub fn merge_projections(graph: Graph) -> Result<Graph> {
@@ -75,16 +86,22 @@ fn merged(r: &mut Rebuild, projections: &[Projection]) -> Result<Vec<Value>> {
 
 #[cfg(test)]
 mod tests {
+    use umiak_ir::Builder;
+
     use super::*;
     use crate::rewrites::testing::*;
 
     #[test]
-    fn projections_merge_within_each_block() -> Result<()> {
+    fn projections_merge_within_each_block_unless_they_are_concatenated() -> Result<()> {
         let graph = network(&[None, Some(4)], |n, x| {
-            let weights = [8, 16, 24].map(|width| n.numbers(&[4, width]));
-            let outside = n.b.matmul(x, weights[0])?;
+            let weights = [8, 16, 24, 32].map(|width| n.numbers(&[4, width]));
+            let project = |b: &mut Builder, weight| {
+                let product = b.matmul(x, weight)?;
+                b.op(Op::Softmax { axis: 1 }, &[product])
+            };
+            let outside = project(&mut n.b, weights[0])?;
             let inside = repeated(&mut n.b, |b| {
-                let parts = [b.matmul(x, weights[1])?, b.matmul(x, weights[2])?];
+                let parts = [project(b, weights[1])?, project(b, weights[2])?, b.matmul(x, weights[3])?];
                 b.concat(&parts, 1)
             })?;
             let last = n.b.gather(inside, -1, 0)?;
@@ -92,7 +109,7 @@ mod tests {
         })?;
         let merged = merge_projections(graph.clone())?;
         assert_same_results(&graph, &merged)?;
-        assert_eq!(channels_of(&merged, "MatMul"), [8, 40]);
+        assert_eq!(channels_of(&merged, "MatMul"), [8, 40, 32]);
         Ok(())
     }
 }
