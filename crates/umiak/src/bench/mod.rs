@@ -3,6 +3,7 @@
 mod profile;
 mod sizes;
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -10,7 +11,7 @@ use umiak_ir::{Evaluator, Executor, Graph, Result, Tensor, error, interrupt, ker
 use umiak_runtime::{Compiled, Runner};
 
 use crate::signature::Signature;
-use crate::verify::difference;
+use crate::verify::{detections, difference};
 use crate::{Backend, Feed, Model, Options, TensorInfo, samples};
 pub(crate) use profile::Profile;
 pub(crate) use sizes::{SizeRange, SizeReport};
@@ -155,7 +156,7 @@ pub(crate) fn measure(model: &Model, options: &Options, settings: &Settings) -> 
         device_latency,
         peak_host_bytes: host_bytes("VmHWM"),
         peak_device_bytes: executable.device_memory()?.map(|memory| memory.peak),
-        errors: settings.checks.then(|| errors(&imported, &inputs, &compiled.run(&inputs)?)).transpose()?,
+        errors: settings.checks.then(|| errors(&imported, &inputs, compiled.run(&inputs)?)).transpose()?,
         sizes: (!varied.is_empty()).then(measure_sizes).transpose()?,
         profile: settings.profiles.then(|| Profile::measure(runner, &inputs)).transpose()?,
     })
@@ -194,14 +195,18 @@ fn host_bytes(field: &str) -> Option<u64> {
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
-fn errors(graph: &Graph, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<f64>> {
-    let error = |(expected, found): (&Tensor, &Tensor)| {
-        let measured = difference::measure(found, expected);
+fn errors(graph: &Graph, inputs: &[Tensor], outputs: Vec<Tensor>) -> Result<Vec<f64>> {
+    let names = || graph.outputs().iter().map(|port| port.name.clone());
+    let expected: HashMap<_, _> = names().zip(Evaluator::new(graph.clone()).run(inputs)?).collect();
+    let mut found = names().zip(outputs).collect();
+    detections::align(graph, &mut found, &expected)?;
+    let error = |name| {
+        let measured = difference::measure(&found[&name], &expected[&name]);
         measured
             .map(|(error, _)| error)
             .map_err(|fault| error!(Runtime, "an output differs from the CPU's: {fault}"))
     };
-    Evaluator::new(graph.clone()).run(inputs)?.iter().zip(outputs).map(error).collect()
+    names().map(error).collect()
 }
 
 #[cfg(test)]

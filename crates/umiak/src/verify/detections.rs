@@ -11,7 +11,7 @@ const TABLE_WIDTHS: Range<usize> = 4..33;
 
 /// Reorders the rows of each table of boxes in `found` to match those in `wanted`, within each image.
 /// Outputs with a row for each box, such as masks, move with them.
-pub(super) fn align(
+pub(crate) fn align(
     graph: &Graph,
     found: &mut HashMap<String, Tensor>,
     wanted: &HashMap<String, Tensor>,

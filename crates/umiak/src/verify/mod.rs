@@ -1,6 +1,6 @@
 //! Comparing a back end with a reference, and finding the first layer at which they part.
 
-mod detections;
+pub(crate) mod detections;
 pub(crate) mod difference;
 #[cfg(test)]
 mod tests;
