@@ -39,7 +39,7 @@ fn is_concatenated(graph: &Graph, uses: &Uses, value: Value) -> bool {
 
 pub fn merge_projections(graph: Graph) -> Result<Graph> {
     let uses = graph.uses();
-    let families = graph.all_blocks().flat_map(|block| families(&graph, &uses, block));
+    let families = blocks(&graph).flat_map(|block| families(&graph, &uses, block));
     let families: FxHashMap<_, _> = families.map(|family| (family[0].product.id, family)).collect();
     if families.is_empty() {
         return Ok(graph);
@@ -55,6 +55,16 @@ pub fn merge_projections(graph: Graph) -> Result<Graph> {
         }
         Ok(replacements.get(&node.id).map(|&part| vec![part]))
     })
+}
+
+/// The main block, and the bodies of decoders whose values grow. Other loops may become one kernel, in which a
+/// wider product only holds up what waits for a part of it.
+fn blocks(graph: &Graph) -> impl Iterator<Item = &Block> {
+    let grows = |body: &&Block| {
+        body.params.iter().zip(&body.results).skip(1).any(|(&param, &next)| graph.ty(param) != graph.ty(next))
+    };
+    let loops = graph.all_nodes().into_iter().filter(|node| node.op == Op::Loop);
+    [graph.main()].into_iter().chain(loops.map(|node| &node.blocks[0]).filter(grows))
 }
 
 /// The block's projections that share their input with another.
@@ -86,30 +96,38 @@ fn merged(r: &mut Rebuild, projections: &[Projection]) -> Result<Vec<Value>> {
 
 #[cfg(test)]
 mod tests {
-    use umiak_ir::Builder;
+    use umiak_ir::{Builder, DType, LoopStep};
 
     use super::*;
     use crate::rewrites::testing::*;
 
-    #[test]
-    fn projections_merge_within_each_block_unless_they_are_concatenated() -> Result<()> {
+    /// The widths of the products, of which the first is outside a loop and the last is concatenated.
+    fn widths(grows: bool) -> Result<Vec<usize>> {
         let graph = network(&[None, Some(4)], |n, x| {
-            let weights = [8, 16, 24, 32].map(|width| n.numbers(&[4, width]));
+            let weights = [72, 16, 24, 32].map(|width| n.numbers(&[4, width]));
             let project = |b: &mut Builder, weight| {
                 let product = b.matmul(x, weight)?;
                 b.op(Op::Softmax { axis: 1 }, &[product])
             };
-            let outside = project(&mut n.b, weights[0])?;
-            let inside = repeated(&mut n.b, |b| {
+            let first = project(&mut n.b, weights[0])?;
+            let (limit, condition) = (n.b.scalar(DType::I64, 2), n.b.scalar(DType::Bool, 1));
+            let results = n.b.repeat(Some(limit), condition, &[first], |b, _, carried| {
                 let parts = [project(b, weights[1])?, project(b, weights[2])?, b.matmul(x, weights[3])?];
-                b.concat(&parts, 1)
+                let rows = b.concat(&parts, 1)?;
+                let next = if grows { b.concat(&[carried[0], rows], 0)? } else { b.add(carried[0], rows)? };
+                Ok(LoopStep { condition, carried: vec![next], scanned: Vec::new() })
             })?;
-            let last = n.b.gather(inside, -1, 0)?;
-            n.b.concat(&[outside, last], 1)
+            Ok(results[0])
         })?;
         let merged = merge_projections(graph.clone())?;
         assert_same_results(&graph, &merged)?;
-        assert_eq!(channels_of(&merged, "MatMul"), [8, 40, 32]);
+        Ok(channels_of(&merged, "MatMul"))
+    }
+
+    #[test]
+    fn projections_merge_in_a_loop_that_grows() -> Result<()> {
+        assert_eq!(widths(true)?, [72, 40, 32]);
+        assert_eq!(widths(false)?, [72, 16, 24, 32]);
         Ok(())
     }
 }
