@@ -35,6 +35,12 @@ pub fn max_pooled(s: &mut Sketch, x: Value) -> Result<Value> {
     s.b.op(Op::Pool { kind: PoolKind::Max, window: window(3, 2, 1, 1), ceil: false }, &[x])
 }
 
+/// Keeps `x` in FP16, which an output is not, and shows a fault in any of its elements.
+pub fn averaged(s: &mut Sketch, x: Value) -> Result<Value> {
+    let kind = PoolKind::Average { count_padding: true };
+    s.b.op(Op::Pool { kind, window: window(2, 1, 1, 0), ceil: false }, &[x])
+}
+
 pub fn separable_blocks() -> Example {
     Example::new(|s| {
         let x = s.input(&[2, 3, 45, 67])?;
@@ -92,7 +98,7 @@ pub fn back_to_back_products() -> Example {
         let wide = s.b.activation(Activation::Relu, y)?;
         let y = pointwise(s, wide, 64, Activation::Relu)?;
         s.image_output("narrow", y)?;
-        let pooled = max_pooled(s, wide)?;
+        let pooled = averaged(s, wide)?;
         s.image_output("wide", pooled)?;
 
         let x = s.image([2, 64, 15, 13])?;
@@ -113,14 +119,7 @@ pub fn tma_epilogues() -> Example {
             let y = activated(s, x, 264, window(kernel, 1, 1, kernel / 2), 1, Activation::HardSwish)?;
             let y = s.conv(y, shape[1], window(kernel, 1, 1, kernel / 2), 1)?;
             let y = s.b.add(y, x)?;
-            let y = s.b.op(
-                Op::Pool {
-                    kind: PoolKind::Average { count_padding: true },
-                    window: window(2, 1, 1, 0),
-                    ceil: false,
-                },
-                &[y],
-            )?;
+            let y = averaged(s, y)?;
             s.image_output("y", y)?;
         }
         Ok(())

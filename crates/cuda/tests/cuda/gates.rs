@@ -4,7 +4,7 @@ use umiak_cuda::planned_kernels;
 use umiak_gpu::Properties;
 use umiak_ir::*;
 
-use crate::fused::{RELU6, depthwise, max_pooled, pointwise};
+use crate::fused::{RELU6, averaged, depthwise, pointwise};
 use crate::graphs::{Example, Sketch, window};
 use crate::on_gpu::{FP16_TOLERANCE, check_all_variants};
 
@@ -15,7 +15,7 @@ fn squeezed(s: &mut Sketch, x: Value) -> Result<Value> {
 /// Squeeze-and-excite blocks before wide layers. A warp's rows span several images, and the last slab is partial.
 pub fn gated_layers() -> Example {
     Example::new(|s| {
-        for (shape, filters) in [([9, 120, 67, 59], 200), ([7, 328, 2, 3], 72)] {
+        for (shape, filters) in [([9, 120, 67, 59], 200), ([7, 328, 3, 5], 72)] {
             let x = s.image(shape)?;
             let x = depthwise(s, x, [3, 2], RELU6)?;
             let (means, differences) = (squeezed(s, x)?, s.input(&[shape[0], shape[1], 1, 1])?);
@@ -23,7 +23,7 @@ pub fn gated_layers() -> Example {
             let gate = pointwise(s, squeezed, shape[1], Activation::Tanh)?;
             let gated = s.b.mul(x, gate)?;
             let y = pointwise(s, gated, filters, Activation::HardSwish)?;
-            let y = max_pooled(s, y)?;
+            let y = averaged(s, y)?;
             s.image_output("y", y)?;
         }
         Ok(())

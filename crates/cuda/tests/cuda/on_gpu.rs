@@ -42,18 +42,28 @@ pub fn assert_agrees(session: &Runner, graph: &Graph, inputs: &[Tensor], toleran
 }
 
 /// Runs every variant of every step three times: launched one by one, and at last as a CUDA graph.
+///
+/// With `UMIAK_SANITIZE=NAME`, only those of the kernels with that in their name count, and each runs once and alone:
+/// `racecheck` is slow, and loses track of launches from several threads.
 pub fn check_all_variants(example: Example, tolerance: f64) {
     let expected = Evaluator::new(example.graph.clone()).run(&example.inputs).unwrap();
-    let planned = planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap();
+    let mut planned = planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap();
+    let sanitized = std::env::var("UMIAK_SANITIZE").ok();
+    planned.retain(|kernel| sanitized.as_ref().is_none_or(|name| kernel.name.contains(name)));
     let ranks: Vec<_> = (0..planned.iter().map(|kernel| kernel.sources.len()).max().unwrap()).collect();
     let check = |&rank: &usize| {
         let session = runner_of_rank(rank, &example.graph);
-        let outputs = [(); 3].map(|()| session.run(&example.inputs).unwrap());
+        let runs = if sanitized.is_some() { 1 } else { 3 };
+        let outputs = Vec::from_iter((0..runs).map(|_| session.run(&example.inputs).unwrap()));
         let found =
             outputs.iter().flat_map(|outputs| differences(&example.graph, outputs, &expected, tolerance));
         found.map(|difference| format!("variant {rank}, {difference}")).collect::<Vec<_>>()
     };
-    let failures: Vec<_> = ranks.par_iter().flat_map(check).collect();
+    let failures: Vec<_> = if sanitized.is_some() {
+        ranks.iter().flat_map(check).collect()
+    } else {
+        ranks.par_iter().flat_map(check).collect()
+    };
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
