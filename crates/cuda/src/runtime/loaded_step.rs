@@ -5,8 +5,8 @@
 
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
-use rustc_hash::FxHashSet;
-use umiak_gpu::{Call, Function};
+use rustc_hash::{FxHashMap, FxHashSet};
+use umiak_gpu::{Call, Function, Properties};
 use umiak_ir::Result;
 use umiak_schedule::{Formulas, Sizes, trace};
 
@@ -19,6 +19,9 @@ use crate::emit::emit;
 use crate::launch::Launch;
 use crate::step::{Step, Target};
 use crate::variants::{Variant, Workload, best, ranked};
+
+/// For one step: as many as a decoder has lengths.
+const MOST_ESTIMATES: usize = 1024;
 
 /// What turns steps into kernels on one GPU.
 pub struct Compiler {
@@ -70,14 +73,16 @@ pub struct LoadedStep {
     remembered: Vec<(Workload, Variant)>,
     /// What this plan's timing chose, before its first run.
     pub timed: OnceLock<(Workload, Variant)>,
+    /// What the estimate chose. It takes longer than a small kernel.
+    estimated: Mutex<FxHashMap<Workload, Variant>>,
     loaded: RwLock<Vec<(Emitted, Arc<Function>)>>,
     requested: Mutex<FxHashSet<Variant>>,
 }
 
 impl LoadedStep {
     pub fn new(step: Step, target: Target, uses_ports: bool, remembered: Vec<(Workload, Variant)>) -> Self {
-        let (timed, loaded, requested) = Default::default();
-        Self { step, target, uses_ports, remembered, timed, loaded, requested }
+        let (timed, estimated, loaded, requested) = Default::default();
+        Self { step, target, uses_ports, remembered, timed, estimated, loaded, requested }
     }
 
     pub fn wanted(&self, workload: Workload, compiler: &Compiler) -> Variant {
@@ -87,7 +92,16 @@ impl LoadedStep {
             return variants[rank % variants.len()];
         }
         let chosen = self.timed.get().into_iter().chain(&self.remembered).find(|(size, _)| *size == workload);
-        chosen.map_or_else(|| best(&self.step, workload, gpu), |&(_, variant)| variant)
+        chosen.map_or_else(|| self.estimate(workload, gpu), |&(_, variant)| variant)
+    }
+
+    fn estimate(&self, workload: Workload, gpu: Properties) -> Variant {
+        let mut estimated = lock(&self.estimated);
+        let variant = estimated.get(&workload).copied().unwrap_or_else(|| best(&self.step, workload, gpu));
+        if estimated.len() < MOST_ESTIMATES {
+            estimated.insert(workload, variant);
+        }
+        variant
     }
 
     pub fn add(&self, emitted: Emitted, function: Arc<Function>) {
