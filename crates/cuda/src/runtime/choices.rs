@@ -129,6 +129,9 @@ impl Choices {
         stored.insert(0, entry.clone());
         stored.truncate(MOST_SIZES);
         self.cache.put(key.as_str(), &serde_json::to_vec(&stored).expect("numbers and text are JSON"));
-        lock(&self.by_layer).entry(key).or_default().push(entry);
+        let mut by_layer = lock(&self.by_layer);
+        let entries = by_layer.entry(key).or_default();
+        entries.retain(|(other, _)| *other != workload);
+        entries.push(entry);
     }
 }

@@ -8,7 +8,8 @@
 //! | `kernels`, `background` | Compiled kernels, and the threads that compile while stand-ins run |
 //! | `constants`, `choices` | Weights on the GPU, and the variants that timing has chosen |
 //! | `loaded_step`, `loaded_plan` | A plan whose kernels and weights are on the GPU |
-//! | `instance`, `instances`, `timing` | A plan bound to one size, with its CUDA graph; a cache of those; timing steps |
+//! | `instance`, `instances` | A plan bound to one size, with its CUDA graph; a cache of those |
+//! | `timing`, `tuning` | The times of steps, and choosing variants by them |
 //! | `engine` | All that contexts share |
 //! | `ports` | The memory of one launch |
 //! | `run`, `context` | One caller's runs |
@@ -29,6 +30,7 @@ mod locks;
 mod ports;
 mod run;
 mod timing;
+mod tuning;
 mod workspace;
 
 pub use choices::Tuning;

@@ -15,8 +15,8 @@ use super::instance::Instance;
 use super::instances::{Instances, Key};
 use super::loaded_plan::{LoadedPlan, Placed};
 use super::ports::{Destination, Ports};
-use super::timing;
 use super::workspace::Workspace;
+use super::{timing, tuning};
 use crate::loops::is_counted;
 
 /// Inputs up to this size stay on the host until a kernel needs them, since they may be sizes or conditions.
@@ -157,7 +157,7 @@ impl Run<'_> {
             let ports = Ports::new((segment, plan), sizes, inputs, places, workspace)?;
             let placed = Placed { plan, frame: &ports.frame, workspace, compiler: &engine.compiler };
             // SAFETY: the ports were made for this plan and these sizes, and are freed in stream order.
-            unsafe { timing::tune(placed, sizes, &engine.choices) }
+            unsafe { tuning::tune(placed, sizes, &engine.choices) }
         };
         let ready = self.ready((segment, plans), inputs, |sizes, workspace| {
             engine.plan((segment, plans), sizes, workspace, tune).map(Some)

@@ -1,99 +1,59 @@
-//! Timing the steps of a plan one by one: to choose their variants, and for profiles.
-//!
-//! Steps are timed in order, so that each finds its real operands.
+//! Timing the steps of a plan. They are timed in order, so that each finds its real operands.
 
 use std::time::Duration;
 
 use umiak_gpu::{CudaGraph, Event};
-use umiak_ir::{Result, interrupt};
+use umiak_ir::Result;
 use umiak_runtime::ProfiledStep;
 use umiak_schedule::Sizes;
 
-use super::choices::{Choices, layer_key};
 use super::loaded_plan::Placed;
 use super::loaded_step::Bound;
 use super::workspace::Workspace;
 use crate::step::{Kernel, multiply_adds};
-use crate::variants::{Variant, ranked, workload};
+use crate::variants::workload;
 
 /// How many launches of a kernel are timed together. They overlap as a model's kernels do.
 const TIMED_LAUNCHES: u32 = 12;
-/// How many of a step's most promising variants are timed.
-const TIMED_VARIANTS: usize = 12;
 
-/// Runs a step several times, and gives its shortest time.
+/// Runs the graphs in turn, once to warm up and then `rounds` times, and gives the shortest time of each.
 ///
 /// # Safety
-/// The memory that it is bound to must be live.
-unsafe fn time(bound: &Bound, workspace: &Workspace) -> Result<Duration> {
-    // SAFETY: the arguments were bound for this kernel.
-    let graph = unsafe { CudaGraph::new(workspace.device, (0..TIMED_LAUNCHES).map(|_| bound.call()))? };
-    let marks = (0..4).map(|_| Event::new(workspace.device)).collect::<Result<Vec<_>>>()?;
-    for mark in &marks {
+/// The memory that they are bound to must be live.
+pub unsafe fn race<const N: usize>(
+    graphs: [&CudaGraph; N],
+    rounds: usize,
+    workspace: &Workspace,
+) -> Result<[Duration; N]> {
+    let marks = (0..(1 + rounds) * N).map(|_| Event::new(workspace.device)).collect::<Result<Vec<_>>>()?;
+    for (graph, mark) in graphs.iter().cycle().zip(&marks) {
         // SAFETY: the caller vouches for the memory, and the work is awaited below.
         unsafe { graph.launch(&workspace.stream)? };
         workspace.stream.record(mark)?;
     }
-    let times = marks.windows(2).map(|pair| pair[1].since(&pair[0])).collect::<Result<Vec<_>>>()?;
-    Ok(times.into_iter().min().unwrap_or_default() / TIMED_LAUNCHES)
+    let mut shortest = [Duration::MAX; N];
+    for index in N..marks.len() {
+        shortest[index % N] = shortest[index % N].min(marks[index].since(&marks[index - 1])?);
+    }
+    Ok(shortest)
 }
 
-/// Gives each step the variant that is fastest at these sizes.
+/// The time of a step on its own, with its operands in the cache.
 ///
 /// # Safety
-/// The frame must hold the memory that the plan needs at these sizes, and the workspace must retain the plan.
-pub unsafe fn tune(placed: Placed, sizes: &mut Sizes, choices: &Choices) -> Result<()> {
-    let (steps, compiler) = (&placed.plan.steps, placed.compiler);
-    // Layers that are alike share a choice, so this shrinks as the timing goes on.
-    let rivals = |index: usize, sizes: &Sizes| -> Vec<Variant> {
-        let (step, workload) = (&steps[index].step, workload(&steps[index].step, sizes));
-        match choices.of(step).into_iter().find(|(size, _)| *size == workload) {
-            Some((_, chosen)) => vec![chosen],
-            None => ranked(step, workload, compiler.target.gpu).into_iter().take(TIMED_VARIANTS).collect(),
-        }
-    };
-    let mut sources = Vec::new();
-    for (index, loaded) in steps.iter().enumerate() {
-        for variant in rivals(index, sizes) {
-            sources.push(loaded.emit(variant, sizes)?.launch.source);
-        }
-    }
-    compiler.kernels.load_all(&sources)?;
-    log::debug!("timing the variants of {} steps", steps.len());
-
-    for (index, loaded) in steps.iter().enumerate() {
-        interrupt::check()?;
-        let (rivals, workload) = (rivals(index, sizes), workload(&loaded.step, sizes));
-        let mut fastest = (Duration::MAX, rivals[0]);
-        for &variant in &rivals {
-            let bound = placed.bind(index, variant, sizes)?;
-            if rivals.len() == 1 {
-                // SAFETY: the caller vouches for the frame and the plan.
-                unsafe { placed.workspace.stream.launch(bound.call())? };
-                continue;
-            }
-            // SAFETY: the same.
-            let time = unsafe { time(&bound, placed.workspace)? };
-            log::debug!(
-                "{} {workload:?}: {variant} takes {time:.2?}",
-                layer_key(&loaded.step).unwrap_or_default()
-            );
-            if time < fastest.0 {
-                fastest = (time, variant);
-            }
-        }
-        if rivals.len() > 1 {
-            choices.remember(&loaded.step, workload, fastest.1);
-        }
-        loaded.timed.get_or_init(|| (workload, fastest.1));
-    }
-    Ok(())
+/// As for [`race`].
+pub unsafe fn time(bound: &Bound, workspace: &Workspace) -> Result<Duration> {
+    // SAFETY: the arguments were bound for this kernel.
+    let graph = unsafe { CudaGraph::new(workspace.device, (0..TIMED_LAUNCHES).map(|_| bound.call()))? };
+    // SAFETY: the caller vouches for the memory.
+    let [time] = unsafe { race([&graph], 3, workspace)? };
+    Ok(time / TIMED_LAUNCHES)
 }
 
 /// The time of each step as the variant that it wants.
 ///
 /// # Safety
-/// As for [`tune`].
+/// The frame must hold the memory that the plan needs at these sizes, and the workspace must retain the plan.
 pub unsafe fn profile(placed: Placed, sizes: &mut Sizes) -> Result<Vec<ProfiledStep>> {
     let mut profile = Vec::new();
     for (index, loaded) in placed.plan.steps.iter().enumerate() {
