@@ -6,7 +6,8 @@ use super::masks::{Logits, behind_views};
 use crate::rewriter::{Matched, OrDecline, Rewriter, matches, require};
 
 /// Attention with three to five axes, several masks, masks on a reshape of the scores (as shifted windows have), a
-/// `where` for a mask, a mask with extents of its own, or keys and values that several heads share. What is repeated becomes an expansion.
+/// `where` for a mask, a mask with extents of its own, or keys and values that several heads share. What is
+/// repeated becomes an expansion.
 pub fn recognize_reshaped_attention(r: &mut Rewriter, node: &Node) -> Matched<Value> {
     let (weights, value, rank) = (node.inputs[0], node.inputs[1], r.rank(node.output()));
     matches((3..=5).contains(&rank) && r.rank(weights) == rank)?;
