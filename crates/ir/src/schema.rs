@@ -183,6 +183,11 @@ impl Op {
         self.class() == Class::View
     }
 
+    /// Whether it only changes the shape of its first operand, or the order of the axes.
+    pub fn is_view_or_transpose(&self) -> bool {
+        self.is_view() || matches!(self, Self::Transpose { .. })
+    }
+
     /// Whether each element of the results is a copy of an operand's element. Views count.
     pub fn moves_elements(&self) -> bool {
         matches!(self.class(), Class::View | Class::Movement)

@@ -255,8 +255,7 @@ fn is_geometry(g: &Graph, layer: &Node, is_coordinate: &[bool]) -> bool {
         _ => return false,
     };
     let mut source = g.producer(x);
-    while let Some(node) = source.filter(|node| node.op.is_view() || matches!(node.op, Op::Transpose { .. }))
-    {
+    while let Some(node) = source.filter(|node| node.op.is_view_or_transpose()) {
         source = g.producer(node.inputs[0]);
     }
     is_coordinate[layer.output().index()]

@@ -50,7 +50,7 @@ fn in_concat(state: &mut State, value: Value, order: &[usize], is_direct: bool) 
 
 fn leads_to_concat(state: &State, node: &Node) -> bool {
     let readers = state.region.readers(node.output());
-    (node.op.is_view() || matches!(node.op, Op::Transpose { .. }))
+    node.op.is_view_or_transpose()
         && !state.region.is_output(node.output())
         && (readers.iter().any(|reader| matches!(reader.op, Op::Concat { .. }))
             || matches!(readers, [reader] if leads_to_concat(state, reader)))

@@ -32,8 +32,8 @@ impl<'a> Projection<'a> {
 /// On its own, such a product writes straight into the concatenation, as into a decoder's cache.
 fn is_concatenated(graph: &Graph, uses: &Uses, value: Value) -> bool {
     let reader = |value: Value| uses.sole_reader(value).map(|id| graph.node(id));
-    let is_free = |node: &Node| node.op.is_view() || matches!(node.op, Op::Transpose { .. });
-    let readers = successors(reader(value), |node| is_free(node).then(|| reader(node.output()))?);
+    let readers =
+        successors(reader(value), |node| node.op.is_view_or_transpose().then(|| reader(node.output()))?);
     readers.last().is_some_and(|node| matches!(node.op, Op::Concat { .. }))
 }
 
