@@ -137,6 +137,11 @@ impl Expression {
         matches!(self.terms.last(), Some((Term::Apply(Function::Displace, _), _)))
     }
 
+    /// Whether strides alone say where it loads and stores.
+    pub fn is_strided(&self) -> bool {
+        !self.is_displaced() && self.reshaped_views().next().is_none()
+    }
+
     /// Reshaped loads stay as they are, which is right as long as `change` only splits or adds axes.
     pub fn map_views(mut self, change: impl Fn(&View) -> View) -> Self {
         for (term, _) in &mut self.terms {

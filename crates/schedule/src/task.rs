@@ -73,6 +73,11 @@ pub enum Operand {
 }
 
 impl Operand {
+    /// What a layer does to its results, for a kernel that goes on with another layer.
+    pub fn epilogue(sink: &Sink) -> Self {
+        Self::Deferred(sink.expression.clone(), sink.destination.shape.clone())
+    }
+
     /// Stored, if `source` does nothing but load.
     pub fn new(source: Expression, shape: Vec<Size>) -> Self {
         source.as_view().cloned().map_or(Self::Deferred(source, shape), Self::Stored)

@@ -19,14 +19,13 @@ fn hopper_gemm(step: &Step) -> Option<&Gemm> {
 pub fn chained<'a>(first: &'a Step, second: &'a Step) -> Option<(&'a Gemm, &'a Gemm)> {
     let (gemm, next) = (hopper_gemm(first)?, hopper_gemm(second)?);
     let (result, input) = (&first.sink.destination, second.operands[0].view());
-    let (cols, expression) = (gemm.shape.cols.fixed()?, &first.sink.expression);
+    let cols = gemm.shape.cols.fixed()?;
     let is_suited = next.is_matrix
         && input.buffer == result.buffer
         && (result.dtype, next.dtype) == (gemm.dtype, gemm.dtype)
         && first.order.len() == gemm.row_axes + 1
         && next.shape.channels.is(cols)
-        && !expression.is_displaced()
-        && expression.reshaped_views().next().is_none()
+        && first.sink.expression.is_strided()
         && second.sink.expression.views().all(|view| view.buffer != result.buffer);
     let matrix = || result.permuted(&first.order).reshaped(&[gemm.shape.rows, gemm.shape.cols]);
     (is_suited && matrix()? == input.permuted(&[2, 3])).then_some((gemm, next))
@@ -45,10 +44,8 @@ fn with_shuffled_depth(selector: &mut Selector, filters: &View) -> Result<View> 
 /// gives it a kernel for both.
 pub fn join(selector: &mut Selector, first: Step, second: Step, stores_first: bool) -> Result<Step> {
     let filters = with_shuffled_depth(selector, second.operands[1].view())?;
-    let (result, origins) = (first.sink.destination, [first.origins, second.origins].concat());
-    let added =
-        vec![Operand::Deferred(first.sink.expression, result.shape.clone()), Operand::Stored(filters)];
-    let (operands, others) =
-        ([first.operands, added].concat(), Vec::from_iter(stores_first.then_some(result)));
+    let added = vec![Operand::epilogue(&first.sink), Operand::Stored(filters)];
+    let (origins, operands) = ([first.origins, second.origins].concat(), [first.operands, added].concat());
+    let others = Vec::from_iter(stores_first.then_some(first.sink.destination));
     Ok(Step { origins, operands, others, ..second })
 }

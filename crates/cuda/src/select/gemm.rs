@@ -108,9 +108,8 @@ fn tma(input: &View, plane: &Plane, may_pad: bool) -> Option<Tma> {
 
 fn tma_epilogue(sink: &Sink, rows: &[usize], cols: &[usize], shape: &GemmShape<Size>) -> Option<TmaEpilogue> {
     let (expression, dtype) = (&sink.expression, sink.destination.dtype);
-    let is_plain = !expression.is_displaced() && expression.reshaped_views().next().is_none();
     let has_whole_vectors = cols.len() == 1 || sink.destination.shape[*cols.last()?].is_multiple_of(8);
-    if !is_plain
+    if !expression.is_strided()
         || !has_whole_vectors
         || dtype.size() > 2
         || !shape.batches.is(1)

@@ -83,9 +83,6 @@ impl<'a> Block<'a> {
     }
 
     pub fn select(&self, selector: &mut Selector) -> Result<()> {
-        let epilogue = |task: &Task| {
-            Operand::Deferred(task.sink.expression.clone(), task.sink.destination.shape.clone())
-        };
         let channels = self.layer.channels.next_multiple_of(Separable::LARGEST_CHUNK);
         let mut operands = Vec::from(depthwise_operands(selector, self.depthwise, 8)?.map(Operand::Stored));
         let mut sink = &self.depthwise.sink;
@@ -101,12 +98,12 @@ impl<'a> Block<'a> {
                     )
                 }
             };
-            operands.extend([epilogue(conv.task), Operand::Stored(filters)]);
+            operands.extend([Operand::epilogue(&conv.task.sink), Operand::Stored(filters)]);
         }
         if let Some(conv) = &self.projection {
             let order = Fragments { shuffles_rows: true, is_depth_major: true, ..Fragments::NATURAL };
             let filters = conv.pack(selector, [conv.filters.next_multiple_of(32), channels], order)?;
-            operands.extend([epilogue(self.depthwise), Operand::Stored(filters)]);
+            operands.extend([Operand::epilogue(&self.depthwise.sink), Operand::Stored(filters)]);
             sink = &conv.task.sink;
         }
         selector.add(Kernel::Separable(self.layer), operands, sink.clone(), &channels_last(4))

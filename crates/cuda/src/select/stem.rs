@@ -95,7 +95,6 @@ pub fn select(selector: &mut Selector, stem: Stem, conv: &Task, pool: &Task) -> 
     let (pixel, row_length) = (Pixel::plain(FirstLayer::SIDE.into()), (Stem::TAPS * FirstLayer::SIDE).into());
     let weight = conv.operands[1].view().with_unit_axis(0);
     let filters = pack_filters(selector, &weight, Packing { groups_per_batch: 1, pixel, row_length })?;
-    let epilogue = Operand::Deferred(conv.sink.expression.clone(), conv.sink.destination.shape.clone());
-    let operands = vec![conv.operands[0].clone(), Operand::Stored(filters), epilogue];
+    let operands = vec![conv.operands[0].clone(), Operand::Stored(filters), Operand::epilogue(&conv.sink)];
     selector.add(Kernel::Stem(stem), operands, pool.sink.clone(), &channels_last(4))
 }
