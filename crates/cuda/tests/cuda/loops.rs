@@ -7,8 +7,7 @@ use umiak_runtime::{Backend, Settings};
 
 use crate::graphs::Example;
 use crate::loop_graphs::{assorted, cached_decoder, reader, recurrence, table_decoder};
-
-const TURING: Properties = Properties { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
+use crate::planning::TURING;
 
 fn planned(example: &Example, batch: usize, gpu: Properties) -> Option<PlannedLoop> {
     planned_loops(&example.graph, batch, gpu).unwrap().remove(0)

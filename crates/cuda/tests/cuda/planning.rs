@@ -8,6 +8,8 @@ use umiak_runtime::{Backend, Settings};
 
 use crate::graphs::{self, Example, window};
 
+pub const TURING: Properties = Properties { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
+
 /// The kind of each kernel, with one name for those between which a GEMM chooses.
 pub fn kernels(example: &Example) -> Vec<&'static str> {
     let planned = planned_kernels(&example.graph, &example.shapes(), Properties::H100).unwrap();

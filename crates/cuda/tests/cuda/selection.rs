@@ -1,8 +1,10 @@
 //! Top-k and NMS give exactly what the evaluator does, ties and order too.
 
 use umiak_cuda::planned_kernels;
-use umiak_gpu::{Properties, nvrtc};
+use umiak_gpu::nvrtc;
 use umiak_ir::*;
+
+use crate::planning::TURING;
 
 fn top_k(dtype: DType, largest: bool, is_strided: bool) -> Result<Graph> {
     let mut b = Builder::new();
@@ -28,12 +30,11 @@ fn nms(settings: Nms) -> Result<Graph> {
 #[test]
 #[ignore = "needs NVRTC"]
 fn with_nvrtc_they_compile_for_the_oldest_gpus() -> Result<()> {
-    let turing = Properties { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
-    let mut kernels = planned_kernels(&nms(Nms::above(0.5))?, &[vec![2, 9, 4], vec![2, 9]], turing)?;
+    let mut kernels = planned_kernels(&nms(Nms::above(0.5))?, &[vec![2, 9, 4], vec![2, 9]], TURING)?;
     for dtype in [DType::F16, DType::I64, DType::F64] {
-        kernels.extend(planned_kernels(&top_k(dtype, true, false)?, &[vec![2, 9], vec![3]], turing)?);
+        kernels.extend(planned_kernels(&top_k(dtype, true, false)?, &[vec![2, 9], vec![3]], TURING)?);
     }
-    kernels.iter().try_for_each(|kernel| nvrtc::compile(&kernel.sources[0], turing).map(drop))
+    kernels.iter().try_for_each(|kernel| nvrtc::compile(&kernel.sources[0], TURING).map(drop))
 }
 
 mod on_gpu {

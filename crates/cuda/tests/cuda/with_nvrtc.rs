@@ -4,6 +4,7 @@ use umiak_cuda::planned_kernels;
 use umiak_gpu::{Properties, nvrtc};
 
 use crate::graphs::{self, Example};
+use crate::planning::TURING;
 use crate::{attention, fused, gates, resnets};
 
 /// Compiles one kernel of each kind, or with `each_step`, the first choice for every step.
@@ -45,9 +46,8 @@ fn layers_compile_for_hopper() {
 #[test]
 #[ignore = "needs NVRTC"]
 fn layers_compile_for_the_oldest_gpus() {
-    let turing = Properties { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
-    compile(&graphs::int8_convolutions(), turing, false);
-    compile(&resnets::stems(true), turing, false);
+    compile(&graphs::int8_convolutions(), TURING, false);
+    compile(&resnets::stems(true), TURING, false);
     for example in [
         graphs::transformers(),
         resnets::stems(false),
@@ -55,7 +55,7 @@ fn layers_compile_for_the_oldest_gpus() {
         fused::lone_layers(),
         attention::tiles(),
     ] {
-        compile(&example.in_half(), turing, false);
+        compile(&example.in_half(), TURING, false);
     }
 }
 
@@ -73,8 +73,7 @@ fn all_other_kernels_compile() {
 #[test]
 #[ignore = "needs NVRTC"]
 fn gated_layers_compile() {
-    let turing = Properties { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
-    compile(&gates::gated_layers().in_half(), turing, true);
+    compile(&gates::gated_layers().in_half(), TURING, true);
     compile(&gates::gated_layers().in_bf16(), Properties::H100, true);
 }
 
