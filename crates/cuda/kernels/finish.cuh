@@ -3,6 +3,11 @@
 
 constexpr int NO_ROW = -1;
 
+// The row of a pixel in a result that is images, or NO_ROW beyond their edges.
+template <class P> INLINE int pixel_row(const P& p, int image, int y, int x) {
+  return y < p.out_height && x < p.out_width ? (image * p.out_height + y) * p.out_width + x : NO_ROW;
+}
+
 // A part of one image of a result. They are numbered row by row.
 template <int HEIGHT, int WIDTH> struct ImageTile {
   int image, y, x;

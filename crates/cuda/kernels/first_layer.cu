@@ -31,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(cons
     __syncthreads();
     finish_rows(p, sums, 0, p.out_cols, [&](int m, int across) {
       int y = tile.y + first_row + m, x = tile.x + across;
-      return y < p.out_height && x < p.out_width ? (tile.image * p.out_height + y) * p.out_width + x : NO_ROW;
+      return pixel_row(p, tile.image, y, x);
     });
   }
 }

@@ -68,7 +68,7 @@ template <class P> INLINE void work(const P& p, u8* memory, Patch patch, u32 fil
     int rows[2];
     UNROLL for (int h = 0; h < 2; h++) {
       int y = square.y + first_y + h, x = square.x + threadIdx.x % 32 / 4;
-      rows[h] = y < p.out_height && x < p.out_width ? (square.image * p.out_height + y) * p.out_width + x : NO_ROW;
+      rows[h] = pixel_row(p, square.image, y, x);
     }
     Sum inner_sums[INNER_COLS / 8][4] = {};
     patch.convolve(shared, inner_sums);

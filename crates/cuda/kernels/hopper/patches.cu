@@ -98,7 +98,7 @@ INLINE void consume(const Params& p, Patches patches, Filters filters) {
     int batch_col = tile.batch * p.cols;
     finish_rows(p, sums, batch_col + tile.col, batch_col + p.cols, [&](int square, int row) {
       int y = tile.y + square * 8 + warp % 4 * 2 + row / 8, x = tile.x + warp / 4 * 8 + row % 8;
-      return y < p.out_height && x < p.out_width ? (tile.image * p.out_height + y) * p.out_width + x : NO_ROW;
+      return pixel_row(p, tile.image, y, x);
     });
   }
 }
