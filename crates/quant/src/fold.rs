@@ -19,7 +19,7 @@ pub(crate) fn fold(graph: &Graph, may_split_steps: bool) -> Result<Graph> {
 
 /// A transposed or reshaped weight is stored that way, so that its layer reads it directly.
 fn rearranged_weight(r: &mut Rebuild, node: &Node) -> Result<Option<Weight>> {
-    if !node.op.is_view() && !matches!(node.op, Op::Transpose { .. }) {
+    if !node.op.is_view_or_transpose() {
         return Ok(None);
     }
     let input = r.mapped(node.inputs[0])?;
