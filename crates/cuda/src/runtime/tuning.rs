@@ -112,13 +112,17 @@ impl Tuner<'_> {
                 alike.entry((layer_key(step), workload)).or_default().push((index, estimated));
             }
         }
+        if alike.is_empty() {
+            return Ok(());
+        }
+        let mut incumbent = self.graph(&self.chosen.clone())?;
         for ((key, workload), changes) in alike {
             interrupt::check()?;
             let mut other = self.chosen.clone();
             changes.iter().for_each(|&(index, estimated)| other[index] = estimated);
-            let graphs = [self.graph(&self.chosen.clone())?, self.graph(&other)?];
+            let rival = self.graph(&other)?;
             // SAFETY: the frame and the plan are live.
-            let [timed, estimated] = unsafe { race(graphs.each_ref(), RACE_ROUNDS, self.placed.workspace)? };
+            let [timed, estimated] = unsafe { race([&incumbent, &rival], RACE_ROUNDS, self.placed.workspace)? };
             if timed > LONGEST_RACED_PLAN {
                 break;
             }
@@ -131,7 +135,7 @@ impl Tuner<'_> {
             );
             if estimated < timed {
                 self.choices.remember(&steps[first].step, workload, variant);
-                self.chosen = other;
+                (self.chosen, incumbent) = (other, rival);
             }
         }
         Ok(())
