@@ -191,6 +191,15 @@ INLINE void await_inputs() {
 #endif
 }
 
+// Whether this is the last to get here of the blocks that differ only in `y`. That one then sees what all have written.
+// Their counter wraps to zero, ready for the next kernel.
+INLINE bool is_last_to_finish(u32* counter) {
+  u32 earlier = 0, others = gridDim.y - 1;
+  __syncthreads();
+  if (threadIdx.x == 0) asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(counter), "r"(others) : "memory");
+  return __syncthreads_or(threadIdx.x == 0 && earlier == others);
+}
+
 INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
 // The filter at this position of a packed matrix (see pack_filters.cu).

@@ -37,23 +37,14 @@ INLINE void reset(State (&states)[RESULTS]) {
   UNROLL for (int i = 0; i < RESULTS; i++) states[i] = State::of(IDENTITY, 0x7fffffff);
 }
 
-// Leaves the block's totals with sharer 0. Sharers are `spacing` threads apart.
-INLINE void reduce_in_block(const Params& p, State (&states)[RESULTS], int sharer, int spacing) {
+// Leaves the totals of the first `sharers`, a power of two, with sharer 0. They are `spacing` threads apart.
+INLINE void reduce_in_block(State (&states)[RESULTS], int sharer, int sharers, int spacing) {
   __shared__ State exchange[RESULTS][THREADS];
-  for (int distance = p.sharers / 2; distance > 0; distance /= 2) {
+  for (int distance = sharers / 2; distance > 0; distance /= 2) {
     if (sharer >= distance && sharer < 2 * distance) UNROLL for (int i = 0; i < RESULTS; i++) exchange[i][threadIdx.x] = states[i];
     __syncthreads();
     if (sharer < distance) UNROLL for (int i = 0; i < RESULTS; i++) states[i].absorb(exchange[i][threadIdx.x + distance * spacing]);
   }
-}
-
-INLINE bool is_last_to_finish(const Params& p) {
-  __threadfence();
-  __syncthreads();
-  // The counter wraps to zero, ready for the next kernel.
-  bool is_last = __syncthreads_or(threadIdx.x == 0 && atomicInc(p.counters + blockIdx.x, gridDim.y - 1) == gridDim.y - 1);
-  __threadfence();
-  return is_last;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_constant__ Params p) {
@@ -71,8 +62,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_consta
   for (int first = blockIdx.y * p.sharers + sharer, stride = gridDim.y * p.sharers; first < end; first += AT_ONCE * stride) {
     Input inputs[AT_ONCE];
     Input::Columns columns[AT_ONCE];
+    // Were these loads unconditional, the compiler would move each down to its use, behind the wait for the last.
     UNROLL for (int k = 0; k < AT_ONCE; k++) {
-      int step = min(u32(first + k * stride), u32(end - 1)), col = LANES_ARE_KEPT ? kept : step * LANES;
+      if (k * stride >= end - first) continue;
+      int step = first + k * stride, col = LANES_ARE_KEPT ? kept : step * LANES;
       columns[k].load(p, col);
       inputs[k].load(p, LANES_ARE_KEPT ? step : kept, col);
     }
@@ -85,16 +78,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_consta
     }
     if (AT_ONCE * stride >= end - first) break;
   }
-  reduce_in_block(p, states, sharer, spacing);
+  reduce_in_block(states, sharer, p.sharers, spacing);
 
   if (gridDim.y > 1) {
     State* parts = reinterpret_cast<State*>(p.parts) + kept;
     if (active && sharer == 0) UNROLL for (int i = 0; i < RESULTS; i++) parts[blockIdx.y * p.kept + i] = states[i];
-    if (!is_last_to_finish(p)) return;
+    if (!is_last_to_finish(p.counters + blockIdx.x)) return;
     reset(states);
     for (int part = sharer; active && part < gridDim.y; part += p.sharers)
       UNROLL for (int i = 0; i < RESULTS; i++) states[i].absorb(parts[part * p.kept + i]);
-    reduce_in_block(p, states, sharer, spacing);
+    reduce_in_block(states, sharer, min(p.sharers, 2 << 31 - __clz(gridDim.y - 1)), spacing);
   }
 
   if (!active || sharer != 0) return;

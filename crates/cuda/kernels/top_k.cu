@@ -155,10 +155,7 @@ extern "C" __global__ void __launch_bounds__(1024) KERNEL(const __grid_constant_
   } else {
     Entry* of_parts = spilled + p.padded_k;
     choose(p, shared, in_row, end - first, of_parts + part * p.padded_k, p.padded_k);
-    __threadfence();
-    __syncthreads();
-    if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(p.counters + row, parts - 1) == parts - 1)) return;
-    __threadfence();
+    if (!is_last_to_finish(p.counters + row)) return;
     choose(p, shared, [&](u32 i) { return of_parts[i]; }, parts * p.padded_k, chosen, p.padded_k);
   }
   sort(chosen, p.padded_k);
