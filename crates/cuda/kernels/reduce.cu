@@ -37,29 +37,31 @@ INLINE void reset(State (&states)[RESULTS]) {
   UNROLL for (int i = 0; i < RESULTS; i++) states[i] = State::of(IDENTITY, 0x7fffffff);
 }
 
-// Leaves the totals of the first `sharers`, a power of two, with sharer 0. They are `spacing` threads apart.
-INLINE void reduce_in_block(State (&states)[RESULTS], int sharer, int sharers, int spacing) {
-  __shared__ State exchange[RESULTS][THREADS];
-  for (int distance = sharers / 2; distance > 0; distance /= 2) {
-    if (sharer >= distance && sharer < 2 * distance) UNROLL for (int i = 0; i < RESULTS; i++) exchange[i][threadIdx.x] = states[i];
+// `totals` has a row of `width` results for each sharer, and `place` is this thread's in it. Adds up the first
+// `sharers` rows, a power of two, in the first.
+INLINE void reduce_in_block(State* totals, int width, int sharers, int place, const State (&states)[RESULTS]) {
+  UNROLL for (int i = 0; i < RESULTS; i++) totals[place + i] = states[i];
+  __syncthreads();
+  for (int distance = sharers * width / 2; distance >= width; distance /= 2) {
+    _Pragma("unroll 1") for (int i = threadIdx.x; i < distance; i += THREADS) totals[i].absorb(totals[i + distance]);
     __syncthreads();
-    if (sharer < distance) UNROLL for (int i = 0; i < RESULTS; i++) states[i].absorb(exchange[i][threadIdx.x + distance * spacing]);
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_constant__ Params p) {
+  __shared__ __align__(16) State totals[THREADS * RESULTS];
   release_next_kernel();
-  int owners = THREADS / p.sharers, spacing = LANES_ARE_KEPT ? owners : 1;
-  int sharer = LANES_ARE_KEPT ? threadIdx.x / owners : threadIdx.x % p.sharers;
-  int owner = LANES_ARE_KEPT ? threadIdx.x % owners : threadIdx.x / p.sharers;
-  int kept = (p.sweep.block() * owners + owner) * RESULTS;
+  int owners = p.owners.value, width = owners * RESULTS, first_kept = p.sweep.block() * width;
+  u32 slower = threadIdx.x, faster = (LANES_ARE_KEPT ? p.owners : p.sharers).take(slower);
+  int sharer = LANES_ARE_KEPT ? slower : faster, owner = LANES_ARE_KEPT ? faster : slower, sharers = p.sharers.value;
+  int kept = first_kept + owner * RESULTS, place = (sharer * owners + owner) * RESULTS;
   bool active = kept < p.kept;
   await_inputs();
 
   State states[RESULTS];
   reset(states);
   int end = active ? p.steps : 0;
-  for (int first = blockIdx.y * p.sharers + sharer, stride = gridDim.y * p.sharers; first < end; first += AT_ONCE * stride) {
+  for (int first = blockIdx.y * sharers + sharer, stride = gridDim.y * sharers; first < end; first += AT_ONCE * stride) {
     Input inputs[AT_ONCE];
     Input::Columns columns[AT_ONCE];
     // Were these loads unconditional, the compiler would move each down to its use, behind the wait for the last.
@@ -78,20 +80,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const __grid_consta
     }
     if (AT_ONCE * stride >= end - first) break;
   }
-  reduce_in_block(states, sharer, p.sharers, spacing);
+  reduce_in_block(totals, width, sharers, place, states);
 
+  int count = min(width, p.kept - first_kept);
   if (gridDim.y > 1) {
-    State* parts = reinterpret_cast<State*>(p.parts) + kept;
-    if (active && sharer == 0) UNROLL for (int i = 0; i < RESULTS; i++) parts[blockIdx.y * p.kept + i] = states[i];
+    State* parts = reinterpret_cast<State*>(p.parts);
+    _Pragma("unroll 1") for (int i = threadIdx.x; i < count; i += THREADS) parts[blockIdx.y * p.kept + first_kept + i] = totals[i];
     if (!is_last_to_finish(p.counters + blockIdx.x)) return;
     reset(states);
-    for (int part = sharer; active && part < gridDim.y; part += p.sharers)
-      UNROLL for (int i = 0; i < RESULTS; i++) states[i].absorb(parts[part * p.kept + i]);
-    reduce_in_block(states, sharer, min(p.sharers, 2 << 31 - __clz(gridDim.y - 1)), spacing);
+    for (int part = sharer; active && part < gridDim.y; part += sharers)
+      UNROLL for (int i = 0; i < RESULTS; i++) states[i].absorb(parts[part * p.kept + kept + i]);
+    reduce_in_block(totals, width, min(sharers, 2 << 31 - __clz(gridDim.y - 1)), place, states);
   }
 
-  if (!active || sharer != 0) return;
-  Result results[RESULTS];
-  UNROLL for (int i = 0; i < RESULTS; i++) results[i] = states[i].result();
-  write<Output>(p, 0, kept, results);
+  // A thread for each result, since one would take a mean's divisions one after the other.
+  _Pragma("unroll 1") for (int i = threadIdx.x; i < count; i += THREADS) write<Output>(p, 0, first_kept + i, {totals[i].result()});
 }

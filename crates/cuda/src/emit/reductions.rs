@@ -12,10 +12,8 @@ use crate::step::{REDUCTION_BLOCKS_PER_MULTIPROCESSOR, Step, Target};
 
 /// As in `kernels/reduce.cu`.
 const THREADS: usize = 256;
-/// Threads share a result only as far as each still has this many loads.
-const LEAST_LOADS: usize = 4;
-/// The same for blocks, which take longer to meet.
-const LEAST_LOADS_WHEN_SPLIT: usize = 16;
+/// Threads and blocks share a result only as far as each thread still has this many loads, which it makes at once.
+const LEAST_LOADS: usize = 8;
 /// How many elements of a row one thread of `kernels/rows.cu` keeps in registers.
 const MOST_CACHED: usize = 32;
 const VECTORS_PER_THREAD: usize = 3;
@@ -49,16 +47,18 @@ fn reduction(mut e: Emitter, step: &Step, kind: Reduction, axes: &[usize], targe
     let (results_per_thread, steps) =
         if lanes_are_kept { (lanes, input.row_count()) } else { (1, input.col_count() / lanes) };
     let owners = output.col_count() / results_per_thread;
-    // Neighbouring threads read neighbouring vectors, whichever way those run.
+    // Neighbouring threads read neighbouring vectors, whichever way those run. Eight fill a cache line, but few
+    // results are better spread over more blocks.
     let side_by_side = match (lanes_are_kept, target.is_batch_invariant) {
         (false, _) => 1.into(),
-        (true, false) => owners.next_power_of_two().min(8),
+        (true, false) => (owners / 128).max(4).min(owners).min(8).max(1).next_power_of_two(),
         (true, true) => 8.into(),
     };
     let sharers = (Size::from(THREADS) / side_by_side).min(steps.div_ceil(LEAST_LOADS).next_power_of_two());
-    let blocks = owners.div_ceil(Size::from(THREADS) / sharers);
+    let owners_in_block = Size::from(THREADS) / sharers;
+    let blocks = owners.div_ceil(owners_in_block);
     let most_blocks = Size::from(REDUCTION_BLOCKS_PER_MULTIPROCESSOR * target.gpu.multiprocessors);
-    let splits = (most_blocks / blocks).min(steps / (sharers * LEAST_LOADS_WHEN_SPLIT)).max(1);
+    let splits = (most_blocks / blocks).min(steps / (sharers * LEAST_LOADS)).max(1);
     let splits = if target.is_batch_invariant { 1.into() } else { splits };
 
     let (identity, combined) = match kind {
@@ -70,9 +70,10 @@ fn reduction(mut e: Emitter, step: &Step, kind: Reduction, axes: &[usize], targe
     e.declare(format_args!("#define IDENTITY {identity}\n#define COMBINE(a, b) ({combined})"));
     e.alias("Number", number).alias("Result", head_type(step));
     e.constant("LANES", lanes).flag("LANES_ARE_KEPT", lanes_are_kept);
-    e.int("kept", output.col_count()).int("steps", steps).int("sharers", sharers);
+    e.int("kept", output.col_count()).int("steps", steps);
+    e.divisor("sharers", sharers).divisor("owners", owners_in_block);
     e.pointer("parts", &step.others[0]).counters();
-    e.input(&input, lanes).output(&output, results_per_thread, RangeCheck::Exact);
+    e.input(&input, lanes).output(&output, 1, RangeCheck::Exact);
     e.finish(
         "reduce",
         templates!("reduce.cu"),
