@@ -122,7 +122,8 @@ impl Tuner<'_> {
             changes.iter().for_each(|&(index, estimated)| other[index] = estimated);
             let rival = self.graph(&other)?;
             // SAFETY: the frame and the plan are live.
-            let [timed, estimated] = unsafe { race([&incumbent, &rival], RACE_ROUNDS, self.placed.workspace)? };
+            let [timed, estimated] =
+                unsafe { race([&incumbent, &rival], RACE_ROUNDS, self.placed.workspace)? };
             if timed > LONGEST_RACED_PLAN {
                 break;
             }

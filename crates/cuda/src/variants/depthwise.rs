@@ -39,8 +39,9 @@ pub fn estimate(
         let instructions = height * width * tile.lanes * (16 * plane.taps() + 15) / 10
             + loads * (tile.lanes + 14) * 3 / 4
             + 21;
-        let working = instructions as f64 * (threads as f64 / (128 * gpu.multiprocessors) as f64 + 1.1);
-        offer(270 + overlapped([working, 1.25 * moving]) as usize, tile);
+        let working =
+            0.94 * instructions as f64 * (threads as f64 / (128 * gpu.multiprocessors) as f64 + 1.64);
+        offer(250 + overlapped([working, 1.25 * moving]) as usize, tile);
     }
 }
 

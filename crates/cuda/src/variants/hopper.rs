@@ -210,9 +210,9 @@ impl Tiling {
         let multiplied_cols = if self.splits_operands { 3 * self.cols } else { self.cols };
         // Operands that pass through registers make a warpgroup wait for each slab's product.
         let waits = if self.splits_operands {
-            214 * slabs
+            494 * slabs
         } else if self.is_gated {
-            400 * slabs
+            276 * slabs
         } else {
             0
         };
@@ -227,18 +227,19 @@ impl Tiling {
             residents: cover.residents,
             warps: 4 * self.warpgroups,
             results: results / self.splits,
+            slabs,
             has_tma_epilogue: self.has_tma_epilogue,
             multiplying: wgmma_cycles([self.rows(), multiplied_cols], slabs * cover.slab_bytes),
             fetching: gemm.input_cycles(self.rows() * slabs + streamed, cover.slab_bytes),
             preparing: tma_cycles(fetched_once, cover.slab_bytes),
-            overhead: (280 + 1000 * late_loads) as f64,
-            stalls: waits as f64 + 670.0 * refills,
+            overhead: (250 + 1460 * late_loads) as f64,
+            stalls: waits as f64 + 585.0 * refills,
         };
         // The blocks of a cluster must be placed together, and with split-K they exchange their sums.
         let is_packed = self.splits > 2 && demand.tiles > gpu.multiprocessors;
         let meeting = match self.splits {
-            1 => 3230 * usize::from(self.is_paired),
-            splits => 700 + 470 * splits + results * 15 / 100 + 1750 * usize::from(is_packed),
+            1 => 3830 * usize::from(self.is_paired),
+            splits => 780 + 330 * splits + results * 44 / 100 + 2570 * usize::from(is_packed),
         };
         gemm.cycles(&demand, gpu) + meeting as f64
     }

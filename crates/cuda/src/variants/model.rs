@@ -1,7 +1,7 @@
 //! What the cost models share. They only have to rank tilings.
 //!
-//! Their constants are clock cycles, fitted to the times of each candidate for the layers of fifteen networks on an
-//! H100. `umiak bench -vv` logs those times.
+//! Their constants are clock cycles, fitted to the times of each candidate for the layers of sixteen networks on an
+//! H100: alone, as `umiak bench -vv` logs them, and at small batches also between their neighbours.
 
 use umiak_gpu::Properties;
 use umiak_ir::DType;
@@ -32,6 +32,16 @@ pub fn overlapped<const N: usize>(cycles: [f64; N]) -> f64 {
     cycles.iter().map(|part| part * part).sum::<f64>().sqrt()
 }
 
+/// The same for a multiprocessor's units, which hardly hinder each other.
+fn side_by_side(cycles: [f64; 3]) -> f64 {
+    overlapped(cycles.map(|part| part * part)).sqrt()
+}
+
+/// The same for things that overlap only in part.
+fn partly_overlapped(cycles: [f64; 3]) -> f64 {
+    cycles.iter().map(|part| part * part.sqrt()).sum::<f64>().powf(2.0 / 3.0)
+}
+
 /// For moving these bytes from and to the GPU's memory.
 pub fn memory_cycles(bytes: usize, gpu: Properties) -> f64 {
     bytes as f64 / (17 * gpu.multiprocessors) as f64
@@ -39,7 +49,7 @@ pub fn memory_cycles(bytes: usize, gpu: Properties) -> f64 {
 
 /// For fetching rows of this many bytes with TMA.
 pub fn tma_cycles(rows: usize, row_bytes: usize) -> f64 {
-    overlapped([(rows * row_bytes) as f64 / 118.0, 1.6 * rows as f64])
+    overlapped([(rows * row_bytes) as f64 / 173.0, 1.38 * rows as f64])
 }
 
 /// For multiplying a tile with wgmma. A narrow one waits for its operands from shared memory.
@@ -71,6 +81,7 @@ pub struct Demand {
     /// Of a block, without those that feed it.
     pub warps: usize,
     pub results: usize,
+    pub slabs: usize,
     pub has_tma_epilogue: bool,
     pub multiplying: f64,
     pub fetching: f64,
@@ -99,7 +110,7 @@ impl GemmSize {
     /// For fetching a tile's rows with TMA. Those that straddle cache lines take longer.
     pub fn input_cycles(&self, rows: usize, row_bytes: usize) -> f64 {
         let is_aligned = (self.shape.channels * self.dtype.size()).is_multiple_of(128);
-        tma_cycles(rows, row_bytes) * if is_aligned { 1.0 } else { 1.37 }
+        tma_cycles(rows, row_bytes) * if is_aligned { 1.0 } else { 1.23 }
     }
 
     /// A kernel takes as long as a multiprocessor's units need for all its tiles, as its blocks need for theirs one
@@ -108,28 +119,34 @@ impl GemmSize {
         let (shape, operations, loads) =
             (self.shape, self.epilogue.operations as f64, self.epilogue.loads as f64);
         let (storing, loading, draining) =
-            if demand.has_tma_epilogue { (1.8, 1.3, 1340.0) } else { (4.8, 2.9, 0.0) };
-        let finishing = demand.results as f64 * (storing + 0.19 * operations + loading * loads) / 128.0;
+            if demand.has_tma_epilogue { (0.57, 0.7, 1470.0) } else { (1.8, 0.8, 0.0) };
+        let finishing = demand.results as f64 * (storing + 0.044 * operations + loading * loads) / 128.0;
         let tiles = demand.tiles.div_ceil(gpu.multiprocessors);
         let rounds = tiles.div_ceil(demand.residents);
         // Blocks that start early go wherever there is room, so some multiprocessors get more than their share.
         let is_uneven = 2 * demand.tiles > gpu.multiprocessors && rounds * demand.residents > tiles;
         let surplus = match (is_uneven, tiles) {
             (false, _) => 0.0,
-            (true, 1) => 0.25,
-            (true, _) => 0.72,
+            (true, 1) => 0.55,
+            (true, _) => 0.89,
         };
-        let busy = overlapped([demand.multiplying, demand.fetching, finishing]) + demand.overhead;
-        let in_turn = 0.16 * demand.multiplying
+        let busy = side_by_side([demand.multiplying, demand.fetching, finishing]) + demand.overhead;
+        let in_turn = 0.245 * demand.multiplying
             + demand.stalls
-            + 33.0 * finishing / demand.warps as f64
-            + 120.0 * loads;
+            + 95.0 * finishing / demand.warps as f64
+            + 76.0 * loads;
         let elements = shape.batches * shape.rows * (shape.channels + shape.cols * (1 + self.epilogue.loads));
-        let working = overlapped([
+        let working = partly_overlapped([
             (tiles as f64 + surplus) * busy,
             rounds as f64 * in_turn,
             memory_cycles(elements * self.dtype.size(), gpu),
         ]);
-        working + 0.84 * demand.preparing * tiles.min(demand.residents) as f64 + draining
+        // All multiprocessors fetch through one L2 cache.
+        let contending = 0.75 * demand.fetching * demand.tiles as f64 / gpu.multiprocessors as f64;
+        let gating = if self.is_gated { 47 * tiles * demand.slabs * demand.warps } else { 0 };
+        // Nothing hides the start of the first block, or a thread's last results.
+        let exposed = 127 * demand.warps + 14 * demand.results / (32 * demand.warps);
+        let preparing = 1.29 * demand.preparing * tiles.min(demand.residents) as f64;
+        working + contending + (gating + exposed) as f64 + preparing + draining
     }
 }

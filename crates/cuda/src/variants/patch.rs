@@ -116,13 +116,14 @@ impl Tiling {
             residents: layout.residents,
             warps: 4 * self.warpgroups,
             results: pixels * self.cols,
+            slabs,
             has_tma_epilogue: false,
             multiplying: wgmma_cycles([pixels, self.cols], gemm.taps * slabs * self.slab_bytes),
             fetching: gemm
                 .input_cycles(slabs * layout.patch[0] * layout.patch[1] + streamed, self.slab_bytes),
             preparing: tma_cycles(fetched_once, self.slab_bytes),
             overhead: 350.0,
-            stalls: (69 * slabs * layer.kernel[0]) as f64,
+            stalls: (87 * slabs * layer.kernel[0]) as f64,
         };
         gemm.cycles(&demand, gpu) as usize
     }

@@ -181,29 +181,32 @@ impl Tiling {
         // The cycles of one warp for one chunk.
         let [stride_y, stride_x] = layer.plane.strides;
         let loads = ((self.rows() - 1) * stride_y + rows) * (cols + stride_x);
-        let convolving = 2 * self.rows() * rows * cols + 11 * loads / 5 + 3 * self.rows();
+        let convolving = 17 * self.rows() * rows * cols / 10 + 2 * loads + 2 * self.rows();
         let pixels = layout.span[0] * layout.span[1];
         let providing = match layer.expansion {
-            None => pixels * self.chunk / (46 * self.warps),
+            None => pixels * self.chunk / (87 * self.warps),
             Some(expansion) => {
                 let loading =
-                    4 * expansion.steps() + if matches!(expansion, SmallLayer::First(_)) { 49 } else { 0 };
+                    8 * expansion.steps() + if matches!(expansion, SmallLayer::First(_)) { 38 } else { 0 };
                 pixels.div_ceil(16 * self.warps)
-                    * (self.chunk * (46 * expansion.steps() + 167) / 100 + loading)
+                    * (self.chunk * (31 * expansion.steps() + 160) / 100 + loading)
             }
         };
-        let projecting = layout.projection.map_or(0, |share| self.chunk * share.cycles_per_step() / 20);
-        let ending = layout.projection.map_or(0, |share| share.rows * share.cols * 9 / 4);
-        let work = spread.part_chunks * (convolving + providing + projecting + 160) + ending;
+        let projecting = layout.projection.map_or(0, |share| self.chunk * share.cycles_per_step() / 27);
+        let ending = layout.projection.map_or(0, |share| share.rows * share.cols * 12 / 5);
+        let work = spread.part_chunks * (convolving + providing + projecting + 182) + ending;
 
         let warps_per_quarter =
             (spread.tiles_at_once * spread.parts).div_ceil(gpu.multiprocessors) * self.warps / 4;
-        let working = (tiles.div_ceil(spread.tiles_at_once) * work) as f64 * (warps_per_quarter as f64 + 1.9);
+        let working = (tiles.div_ceil(spread.tiles_at_once) * work) as f64 * (warps_per_quarter as f64 + 2.0);
         let read = stride_y * stride_x * layer.expansion.map_or(layer.channels, |layer| layer.depth());
         let bytes = 2 * images * height * width * (read + layer.projection.unwrap_or(layer.channels));
         // A narrow chunk uses only part of each cache line that it fetches.
         let waste = if layer.expansion.is_none() { 7.5 / self.chunk as f64 } else { 0.0 };
-        570 + overlapped([working, memory_cycles(bytes, gpu) * (1.0 + waste)]) as usize
+        // The first tile runs with a cold instruction cache.
+        let starting = 445 + 5 * convolving / 3;
+        starting
+            + overlapped([working, memory_cycles(bytes, gpu) * (1.0 + waste)]) as usize
             + layout.weight_bytes * 2 / (11 * self.warps)
     }
 }

@@ -9,7 +9,7 @@ use super::model::{Demand, GemmSize, residents};
 pub const SLAB: usize = 64;
 pub const STAGES: usize = 4;
 /// Each slab costs a barrier, however small the tile.
-const CYCLES_PER_SLAB: usize = 247;
+const CYCLES_PER_SLAB: usize = 339;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
@@ -32,9 +32,9 @@ const TILINGS: [Tiling; 8] = [
 pub fn estimate(gemm: &GemmSize, gpu: Properties, mut offer: impl FnMut(usize, Tiling)) {
     let (shape, slabs) = (gemm.shape, (gemm.shape.depth * gemm.dtype.size()).div_ceil(SLAB));
     let bytes_multiplied_per_cycle = match gemm.dtype {
-        DType::F32 if gpu.has_fast_tf32() => 776,
-        DType::F32 => 256,
-        _ => 2330,
+        DType::F32 if gpu.has_fast_tf32() => 540,
+        DType::F32 => 178,
+        _ => 1620,
     };
     let sums_per_result = if gemm.dtype == DType::F32 && gpu.has_fast_tf32() { 2 } else { 1 };
     for tiling in TILINGS {
@@ -46,11 +46,12 @@ pub fn estimate(gemm: &GemmSize, gpu: Properties, mut offer: impl FnMut(usize, T
             residents: residents(gpu, warps, registers, slabs.min(STAGES) * stage_bytes).max(1),
             warps,
             results: rows * cols,
+            slabs,
             has_tma_epilogue: false,
             multiplying: (rows * cols * slabs * SLAB / bytes_multiplied_per_cycle) as f64,
-            fetching: (slabs * stage_bytes / 25) as f64,
+            fetching: (slabs * stage_bytes / 48) as f64,
             preparing: 0.0,
-            overhead: 350.0,
+            overhead: 485.0,
             stalls: (slabs * CYCLES_PER_SLAB) as f64,
         };
         offer(gemm.cycles(&demand, gpu) as usize, tiling);
