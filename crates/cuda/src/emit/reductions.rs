@@ -51,7 +51,7 @@ fn reduction(mut e: Emitter, step: &Step, kind: Reduction, axes: &[usize], targe
     // results are better spread over more blocks.
     let side_by_side = match (lanes_are_kept, target.is_batch_invariant) {
         (false, _) => 1.into(),
-        (true, false) => (owners / 128).max(4).min(owners).min(8).max(1).next_power_of_two(),
+        (true, false) => (owners / 128).max(4).min(owners).min(8).next_power_of_two(),
         (true, true) => 8.into(),
     };
     let sharers = (Size::from(THREADS) / side_by_side).min(steps.div_ceil(LEAST_LOADS).next_power_of_two());
