@@ -92,8 +92,7 @@ pub(crate) fn with_shapes(graph: &Graph, shapes: &[Vec<usize>], seed: u64) -> Re
 fn index_bound(graph: &Graph, uses: &Uses, value: Value, distance: usize) -> Option<usize> {
     let bound = |&reader| {
         let node = graph.node(reader);
-        let passes_on =
-            node.op.is_view() || matches!(node.op, Op::Cast(_) | Op::Transpose { .. } | Op::Slice { .. });
+        let passes_on = node.op.is_view_or_transpose() || matches!(node.op, Op::Cast(_) | Op::Slice { .. });
         match node.op {
             Op::Gather { axis } | Op::GatherElements { axis } if node.inputs[1] == value => {
                 graph.known_extent(node.inputs[0], axis)
